@@ -1,0 +1,3 @@
+from bioloop.cli.main import main
+
+main()

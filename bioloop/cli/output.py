@@ -1,0 +1,30 @@
+"""What all commands share: the `--json` option, and where results and messages go."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")
+]
+
+
+@cache
+def console(*, stderr: bool = True) -> "Console":
+    """Markup is off, so ids, notes and file names are shown as typed."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def finish(result: Mapping[str, object], as_json: bool, show: Callable[["Console"], None]) -> None:
+    """Show the result to a person, and with `--json` also print it for a program."""
+    show(console(stderr=as_json))
+    if as_json:
+        print(json.dumps(result, allow_nan=False, default=str))

@@ -1,0 +1,1 @@
+"""Electrodes, pulses, spikes, clocks and the safety gate. Needs only numpy."""

@@ -1,0 +1,104 @@
+"""What a driver declares and implements. Callers use `Array`, which adds the safety gate."""
+
+import hashlib
+import tempfile
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bioloop.errors import InputError
+from bioloop.rig.clock import Interrupted
+from bioloop.rig.geometry import Geometry
+from bioloop.rig.limits import Limits
+from bioloop.rig.signals import Command, Pulse, Reply
+from bioloop.storage import Claim
+
+
+def claim_hardware(name: str) -> Claim:
+    """Sole use of a device among all users of this machine."""
+    digest = hashlib.sha256(name.encode()).hexdigest()[:16]
+    return Claim(Path(tempfile.gettempdir(), f"bioloop-{digest}.lock"), f"array {name}")
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """How a device rounds, and how much notice it needs. The defaults are a CL1's time steps."""
+
+    current_step_ua: float = 0.01
+    phase_step_us: int = 20
+    time_step_us: int = 40
+    min_lead_us: int = 80
+    """A command must be sent at least this long before its window starts."""
+    update_cost_us: int = 0
+    """The time that one command and its reply take: no tick can be shorter."""
+
+    def rounded(self, pulse: Pulse) -> Pulse:
+        """The pulse as the device will deliver it. NaN and infinity come out as NaN."""
+        time_us, electrode, first_ua, first_us, second_ua, second_us, purpose = pulse
+        per_ua, phase_us = 1 / self.current_step_ua, self.phase_step_us
+        return Pulse(
+            time_us + -time_us % self.time_step_us,
+            electrode,
+            -((0.5 - first_ua * per_ua) // 1) / per_ua,
+            (first_us + phase_us // 2) // phase_us * phase_us,
+            (0.5 + second_ua * per_ua) // 1 / per_ua,
+            (second_us + phase_us // 2) // phase_us * phase_us,
+            purpose,
+        )
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    name: str
+    geometry: Geometry
+    simulated: bool
+    virtual_time: bool = False
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    limits: Limits = field(default_factory=Limits)
+    """The device's own. A host may be stricter, never looser."""
+
+
+class Driver(ABC):
+    """One array. It starts silent, and each `send` is followed by its `receive`.
+
+    A driver raises `Fault` when it cannot go on, and never reports missing data as no spikes.
+    One for local hardware holds `claim_hardware` from before it touches the device.
+    """
+
+    info: ArrayInfo
+
+    @abstractmethod
+    def now_us(self) -> int:
+        """The array's clock, which never runs backwards."""
+
+    @abstractmethod
+    def send(self, command: Command) -> None:
+        """Queue the pulses without waiting. They are rounded, admitted and were on time."""
+
+    @abstractmethod
+    def receive(self, interrupted: Interrupted) -> Reply | None:
+        """Wait for the reply to the last command. None if interrupted; the wait may be resumed."""
+
+    @abstractmethod
+    def stop(self) -> Reply:
+        """Drop every pulse not yet delivered, and report what happened since the last reply.
+
+        Safe to call at any time and repeatedly. Commands may follow.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the device. `stop` has been called."""
+
+    def rest(self, duration_us: int) -> None:
+        """Let hours pass at once, which only a simulation in virtual time can."""
+        raise InputError(f"array {self.info.name} cannot skip ahead in time")
+
+    def check_session(self, tick_us: int, pulses_per_s: float) -> None:
+        """Raise `InputError`, naming what would work, if the device or link cannot keep up."""
+        cost_us = self.info.capabilities.update_cost_us
+        if tick_us < cost_us:
+            raise InputError(
+                f"tick_hz is {1e6 / tick_us:g}, but array {self.info.name} needs {cost_us} µs per "
+                f"update; allowed: up to {1e6 / cost_us:.0f}"
+            )
