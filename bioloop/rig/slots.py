@@ -15,7 +15,7 @@ from bioloop.rig.signals import Spikes
 
 @dataclass(frozen=True)
 class SlotGrid:
-    """Slots start at `origin_us + n * slot_us`; spikes count from `blank_us` to `count_until_us`."""
+    """Slots start at `origin_us + n * slot_us`. Counts run from `blank_us` into each."""
 
     origin_us: int
     slot_us: int
