@@ -1,0 +1,1 @@
+"""Activity measures for simulated and real spikes, and readers of recordings."""
