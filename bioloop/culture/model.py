@@ -1,0 +1,117 @@
+"""The simulated culture as an array sees it: pulses in, threshold crossings out."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numba
+import numpy as np
+
+from bioloop.culture import kernel
+from bioloop.culture.growth import Dish, grow
+from bioloop.culture.parts import STEP_US
+from bioloop.culture.settings import CultureSettings
+from bioloop.errors import InputError
+from bioloop.rig.geometry import Geometry, standard_grid
+from bioloop.rig.probes import read_probe
+from bioloop.rig.signals import NO_SPIKES, Pulse, Spikes
+
+SETTLING_US = 15_000_000
+_NO_PULSES = np.empty(0)
+
+
+class Culture:
+    """One dish. The same kind, seed and pulses give the same spikes, however time is cut."""
+
+    def __init__(
+        self,
+        kind: str = "mature",
+        seed: int = 0,
+        geometry: Geometry | None = None,
+        settings: CultureSettings | None = None,
+    ) -> None:
+        """The geometry defaults to that of `settings.probe_file`, or else the standard grid."""
+        settings = settings or CultureSettings()
+        settings.check_for(kind)
+        if geometry is None:
+            geometry = read_probe(settings.probe_file) if settings.probe_file else standard_grid()
+        self.kind, self.seed, self.geometry, self.settings = kind, seed, geometry, settings
+        self._adopt(grow(kind, seed, geometry, settings))
+        self._settle(0)
+
+    @property
+    def now_us(self) -> int:
+        return self._now_us
+
+    def advance(self, until_us: int, pulses: Sequence[Pulse] = ()) -> Spikes:
+        """The spikes in [now_us, until_us), given the pulses in that span in time order."""
+        if until_us < self._now_us:
+            raise InputError(f"the culture is at {self._now_us} µs, past {until_us} µs")
+        fields = np.fromiter(chain.from_iterable(pulses), np.float64) if pulses else _NO_PULSES
+        pieces = []
+        while True:
+            body, network, contacts, state, _ = self.dish
+            outcome, count, used = self._run(
+                body, network, contacts, state, fields, self._now_us, until_us, *self._buffers
+            )
+            if count:
+                times_us, electrodes = self._buffers
+                pieces.append(Spikes(times_us[:count].copy(), electrodes[:count].copy()))
+            if outcome == kernel.FINISHED:
+                break
+            if outcome == kernel.BAD_PULSE:
+                raise InputError(
+                    f"{pulses[used // len(Pulse._fields)]} must be finite, on one of the array's "
+                    f"electrodes, and in time order within [{self._now_us}, {until_us}) µs"
+                )
+            if outcome == kernel.QUEUE_FULL:
+                longer = state._replace(queue=np.tile(state.queue, (2, 1)))
+                self.dish = self.dish._replace(state=longer)
+            fields = fields[used:]
+        self._now_us = until_us
+        if len(pieces) > 1:
+            return Spikes(*map(np.concatenate, zip(*pieces, strict=True)))
+        return pieces[0] if pieces else NO_SPIKES
+
+    def rest(self, duration_us: int) -> None:
+        """Let any time pass without pulses. Only its last seconds are simulated."""
+        if duration_us < 2 * SETTLING_US:
+            self.advance(self._now_us + duration_us)
+        else:
+            self._settle(self._now_us + duration_us)
+
+    # What follows is ground truth for tests and studies. No real culture could tell it.
+
+    @property
+    def dead_electrodes(self) -> tuple[int, ...]:
+        return self.dish.faults.dead
+
+    @property
+    def noisy_electrodes(self) -> tuple[int, ...]:
+        return self.dish.faults.noisy
+
+    @property
+    def artifact_tail_us(self) -> int:
+        """From a pulse's start to the end of its artifacts on other electrodes."""
+        return int(self.dish.body.artifact_tail_us) + 1
+
+    def scale_site(self, electrode: int, factor: float) -> None:
+        """Multiply the chance that pulses on this electrode fire each of their targets."""
+        self.dish.state.site_gain[electrode] *= factor
+
+    def _adopt(self, dish: Dish) -> None:
+        self.dish = dish
+        self._buffers = np.empty(16384, np.int64), np.empty(16384, np.int32)
+        # Calling the compiled entry point directly saves typing some forty arrays on every tick.
+        example = (*dish[:4], _NO_PULSES, 0, 0, *self._buffers)
+        self._run = kernel.run.compile(tuple(map(numba.typeof, example)))  # type: ignore[attr-defined]
+
+    def _settle(self, until_us: int) -> None:
+        """Jump to shortly before `until_us`, and run from there so that activity is typical."""
+        self._now_us = (until_us - SETTLING_US) // STEP_US * STEP_US
+        state = self.dish.state
+        for passing in (state.voltage, state.fast_current, state.slow_current, state.ring):
+            passing[:] = 0
+        state.counters[kernel.NEXT_STEP] = self._now_us // STEP_US
+        state.counters[kernel.QUEUED] = 0
+        state.counters[kernel.NEXT_NOISE_US] = self._now_us
+        self.advance(until_us)
