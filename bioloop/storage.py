@@ -1,15 +1,32 @@
 """Where bioloop keeps things, and how a file is replaced or held safely."""
 
 import fcntl
+import hashlib
 import os
+import re
+import unicodedata
 from pathlib import Path
 
 from bioloop.errors import InputError
+
+MAX_ID_LENGTH = 100
 
 
 def home() -> Path:
     """The folder for culture profiles and sessions."""
     return Path(os.environ.get("BIOLOOP_HOME") or "~/bioloop-data").expanduser().absolute()
+
+
+def culture_folder(culture_id: str) -> Path:
+    """An id is any short text, never a path. Ids that differ only in case share one dose."""
+    name = unicodedata.normalize("NFKC", culture_id).strip().casefold()
+    if not 0 < len(name) <= MAX_ID_LENGTH or not name.isprintable():
+        raise InputError(
+            f"culture id {culture_id[:MAX_ID_LENGTH]!r} must be 1 to {MAX_ID_LENGTH} printable "
+            "characters"
+        )
+    readable = re.sub(r"[^a-z0-9]+", "-", name).strip("-")[:40] or "culture"
+    return home() / "cultures" / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,0 +1,1 @@
+"""The tick loop, and what stands between it and the array."""

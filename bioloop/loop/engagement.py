@@ -1,0 +1,79 @@
+"""One recorded stretch on the array, and the order in which it ends."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bioloop.errors import Fault
+from bioloop.loop.pacer import Pacer
+from bioloop.loop.stop import Stop, StopRequest
+from bioloop.record.dose import DoseLedger
+from bioloop.record.recorder import Recorder
+from bioloop.rig.array import Array
+
+
+@dataclass
+class Engagement:
+    pacer: Pacer
+    stop_reason: str = "completed"
+    stop_detail: str = ""
+    results: dict[str, Any] = field(default_factory=dict)
+    """Whatever is put here goes into the record's manifest."""
+
+
+@contextmanager
+def engage(
+    array: Array,
+    ledger: DoseLedger,
+    directory: Path,
+    description: dict[str, Any],
+    period_us: int,
+    lead_us: int,
+) -> Iterator[Engagement]:
+    """However the block ends, stimulation stops first and then the record closes.
+
+    A signal, `Stop`, `Fault` or disk error ends the block quietly: read `stop_reason` after it.
+    Any other exception is recorded and raised again.
+    """
+    timing = {"period_us": period_us, "lead_us": lead_us, "culture": ledger.culture_id}
+    with StopRequest() as stop:
+        recorder = Recorder(directory, array.info, description | timing)
+        engagement = Engagement(Pacer(array, recorder, ledger, stop, period_us, lead_us))
+        try:
+            with _noting_failure(engagement):
+                recorder.wait_until_ready()
+                # A full collection over the libraries' objects would cost many ticks.
+                gc.freeze()
+                engagement.pacer.start()
+                yield engagement
+        finally:
+            try:
+                with _noting_failure(engagement):
+                    engagement.pacer.finish()
+            finally:
+                gc.unfreeze()
+                _close(recorder, engagement)
+
+
+@contextmanager
+def _noting_failure(engagement: Engagement) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        expected = isinstance(error, Stop | Fault | OSError)
+        if engagement.stop_reason == "completed":
+            fallback = "fault" if expected else "error"
+            engagement.stop_reason = error.reason if isinstance(error, Stop) else fallback
+            engagement.stop_detail = str(error) if expected else repr(error)
+        if not expected:
+            raise
+
+
+def _close(recorder: Recorder, engagement: Engagement) -> None:
+    ending = {"stop_reason": engagement.stop_reason, "stop_detail": engagement.stop_detail}
+    recorder.close(engagement.results | ending)
+    engagement.stop_reason = recorder.manifest["stop_reason"]
+    engagement.stop_detail = recorder.manifest["stop_detail"]

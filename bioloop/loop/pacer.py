@@ -1,0 +1,150 @@
+"""Ticks on the array's clock: one command out and one reply back, both recorded."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from bioloop.loop.allowance import Allowance
+from bioloop.loop.stop import Stop, StopRequest
+from bioloop.record.dose import DoseLedger
+from bioloop.record.recorder import Recorder
+from bioloop.rig.array import DAY_US, Array
+from bioloop.rig.signals import Command, Pulse, Reply, Status
+
+DEFAULT_LEAD_US = 5_000
+# The host's share of the lead, beyond the notice that the device needs.
+WORK_US = 1_000
+# This many refusals within a minute mean that the settings and the limits disagree.
+MAX_REFUSALS, REFUSAL_WINDOW_US = 5, 60_000_000
+# A session stops after this long without one usable tick.
+MAX_OUTAGE_US = 10_000_000
+
+
+def default_lead_us(array: Array) -> int:
+    return max(DEFAULT_LEAD_US, array.info.capabilities.min_lead_us + 2 * WORK_US)
+
+
+class Pacer:
+    """Tick n counts spikes in [time_us, time_us + period_us), and pulses `lead_us` later.
+
+    Call `send`, then `receive`. Either raises `Stop` when stimulation must end.
+    """
+
+    def __init__(
+        self,
+        array: Array,
+        recorder: Recorder,
+        ledger: DoseLedger,
+        stop: StopRequest,
+        period_us: int,
+        lead_us: int,
+    ) -> None:
+        self.array, self.recorder = array, recorder
+        self.period_us, self.lead_us = period_us, lead_us
+        self.tick = 0
+        self.time_us = 0
+        """The start of the current tick."""
+        self.statuses: Counter[Status] = Counter()
+        self.pulse_count = self.spike_count = 0
+        self._ledger, self._stop = ledger, stop
+        self._allowance: Allowance | None = None
+        self._patience_us = min(period_us, lead_us - array.info.capabilities.min_lead_us)
+        self._refusals_us: deque[int] = deque(maxlen=MAX_REFUSALS)
+        self._outage_us = 0
+        self._skipped = False
+
+    @property
+    def window_us(self) -> tuple[int, int]:
+        """The start and end of the span that this tick's pulses must lie in."""
+        start_us = self.time_us + self.lead_us
+        return start_us, start_us + self.period_us
+
+    def start(self) -> None:
+        """Start the ticks. The first window begins on one of the device's time steps."""
+        self._allowance = Allowance(self.array, self._ledger, str(self.recorder.directory))
+        self.array.stop()
+        now_us = self.array.now_us()
+        self.time_us = now_us + -(now_us + self.lead_us) % self.array.info.capabilities.time_step_us
+        if not self.tick:
+            self.recorder.origin_us = self.time_us
+        self.note("recording_started")
+
+    def overdue(self) -> bool:
+        """Whether this tick is already beyond use. If so it must go out with no pulses."""
+        self._skipped = self.array.now_us() - self.time_us > self._patience_us
+        return self._skipped
+
+    def send(self, pulses: Sequence[Pulse] = ()) -> None:
+        self._stop.raise_if_requested()
+        assert self._allowance, "start() comes first"
+        self._allowance.cover(self.time_us, pulses)
+        start_us, end_us = self.window_us
+        self.array.send(Command(self.tick, start_us, end_us, end_us - self.lead_us, pulses))
+        self.recorder.flush_if_due()
+
+    def receive(self) -> Reply:
+        """Wait for the tick to end, and move on to the next."""
+        while (reply := self.array.receive(self._stop.requested)) is None:
+            self._stop.raise_if_requested()
+        if self._skipped and reply.status is Status.OK:
+            reply = reply._replace(status=Status.SKIPPED)
+        self._skipped = False
+        self._record(reply)
+        self.statuses[reply.status] += 1
+        if reply.status is Status.OK:
+            self._outage_us = 0
+        elif reply.status is Status.REFUSED:
+            self.note("refused", reply.reason)
+            self._refusals_us.append(self.time_us)
+        else:
+            self._outage_us += self.period_us
+        self.tick += 1
+        self.time_us += self.period_us
+        return reply
+
+    def check(self, reply: Reply) -> None:
+        """Call once a tick's own results are recorded: stops on repeated refusals or an outage."""
+        if reply.status is Status.OK:
+            return
+        refusals = self._refusals_us
+        if len(refusals) == MAX_REFUSALS and refusals[-1] - refusals[0] < REFUSAL_WINDOW_US:
+            raise Stop(
+                "refused", f"the safety gate refused {MAX_REFUSALS} commands: {reply.reason}"
+            )
+        if self._outage_us > MAX_OUTAGE_US:
+            reason = "link_lost" if reply.status is Status.LOST else "too_slow"
+            cause = reply.reason or "the host cannot keep up with the tick rate"
+            raise Stop(reason, f"no usable tick for {MAX_OUTAGE_US / 1e6:g} s: {cause}")
+
+    def exchange(self, pulses: Sequence[Pulse] = ()) -> Reply:
+        """One whole tick, for callers with nothing to do in the middle of it."""
+        self.send(() if self.overdue() else pulses)
+        reply = self.receive()
+        self.check(reply)
+        return reply
+
+    def note(self, kind: str, detail: str = "") -> None:
+        self.recorder.add_event(self.time_us, self.tick, kind, detail)
+
+    def rest_for_a_day(self, slot_us: int) -> None:
+        """In virtual time only. Whole slots pass, so that ticks and slots stay in step."""
+        self.finish()
+        self._ledger.skip(DAY_US / 1e6)
+        self.array.rest(DAY_US + -DAY_US % slot_us)
+        self.start()
+
+    def finish(self) -> None:
+        """Stop stimulation, then account for it."""
+        allowance, self._allowance = self._allowance, None
+        if allowance:
+            try:
+                tail = self.array.stop()
+                self._record(tail)
+                end_us = max(self.time_us, tail.end_us)
+                self.recorder.add_event(end_us, self.tick, "recording_ended")
+            finally:
+                allowance.settle()
+
+    def _record(self, reply: Reply) -> None:
+        self.recorder.add_reply(reply)
+        self.pulse_count += len(reply.pulses)
+        self.spike_count += len(reply.spikes.times_us)

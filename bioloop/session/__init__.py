@@ -1,0 +1,1 @@
+"""Presets, session files and the wiring of one run."""
