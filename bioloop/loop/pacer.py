@@ -19,8 +19,13 @@ MAX_REFUSALS, REFUSAL_WINDOW_US = 5, 60_000_000
 MAX_OUTAGE_US = 10_000_000
 
 
-def default_lead_us(array: Array) -> int:
-    return max(DEFAULT_LEAD_US, array.info.capabilities.min_lead_us + 2 * WORK_US)
+def shortest_lead_us(array: Array, period_us: int, pulses_per_s: float) -> int:
+    delay_us = array.driver.link_delay_us(period_us, pulses_per_s)
+    return array.info.capabilities.min_lead_us + delay_us + WORK_US
+
+
+def default_lead_us(array: Array, period_us: int, pulses_per_s: float) -> int:
+    return max(DEFAULT_LEAD_US, shortest_lead_us(array, period_us, pulses_per_s) + WORK_US)
 
 
 class Pacer:
@@ -47,7 +52,9 @@ class Pacer:
         self.pulse_count = self.spike_count = 0
         self._ledger, self._stop = ledger, stop
         self._allowance: Allowance | None = None
-        self._patience_us = min(period_us, lead_us - array.info.capabilities.min_lead_us)
+        notice_us = array.info.capabilities.min_lead_us
+        on_wire_us = array.driver.link_delay_us(period_us, 0)
+        self._patience_us = min(period_us + on_wire_us, lead_us - notice_us)
         self._refusals_us: deque[int] = deque(maxlen=MAX_REFUSALS)
         self._outage_us = 0
         self._skipped = False

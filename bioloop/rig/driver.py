@@ -94,6 +94,10 @@ class Driver(ABC):
         """Let hours pass at once, which only a simulation in virtual time can."""
         raise InputError(f"array {self.info.name} cannot skip ahead in time")
 
+    def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:
+        """The time that a tick's reply and the next command spend on the wire."""
+        return 0
+
     def check_session(self, tick_us: int, pulses_per_s: float) -> None:
         """Raise `InputError`, naming what would work, if the device or link cannot keep up."""
         cost_us = self.info.capabilities.update_cost_us
