@@ -1,13 +1,13 @@
 """The activity measures. Simulated and real spikes are scored by this one function."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bioloop.analysis.avalanches import avalanche_sizes, size_exponent
-from bioloop.analysis.bursts import network_bursts
+from bioloop.analysis.bursts import Coactivity, simultaneous_share
+from bioloop.analysis.recording import in_time_order
 from bioloop.analysis.sttc import sttc_matrix
 from bioloop.errors import InputError
 
@@ -16,10 +16,6 @@ BUSIEST_SHARE = 0.15
 MAX_DURATION_S = 100 * 86_400
 MAX_ELECTRODE_NUMBER = 1 << 20
 MAX_ACTIVE_ELECTRODES = 4096
-
-
-def _array() -> Any:
-    return field(repr=False, compare=False, metadata={"array": True})
 
 
 @dataclass(frozen=True)
@@ -40,21 +36,27 @@ class Activity:
     burstiness: float | None
     """0 for even firing, 1 if all spikes lie in the busiest 15% of seconds (Wagenaar 2005)."""
     mean_sttc: float | None
+    synchrony: float | None
+    """Mean correlation between active electrodes, of firing or not in 50 ms bins."""
+    synchrony_p: float
+    """At most the chance that independent electrodes would fire together this much."""
+    simultaneous_share: float
+    """Of active electrodes' spikes, those on half of them within 0.1 ms: electrical pickup."""
     avalanches: int
     mean_avalanche_size: float | None
     largest_avalanche: int
     avalanche_exponent: float | None
-    rates_hz: NDArray[np.float64] = _array()
+    rates_hz: NDArray[np.float64] = field(repr=False, compare=False)
     """By electrode number, up to the highest that fired."""
-    sttc: NDArray[np.float64] = _array()
+    sttc: NDArray[np.float64] = field(repr=False, compare=False)
     """Between active electrodes, in order of their numbers."""
-    bursts_s: NDArray[np.float64] = _array()
+    bursts_s: NDArray[np.float64] = field(repr=False, compare=False)
     """Start and end of each network burst, one a row."""
-    avalanche_sizes: NDArray[np.int64] = _array()
+    avalanche_sizes: NDArray[np.int64] = field(repr=False, compare=False)
 
     def summary(self) -> dict[str, int | float | None]:
         """The measures that are single numbers."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if not each.metadata}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
 
 
 def measure(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Activity:
@@ -70,7 +72,8 @@ def measure(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Act
     active_times = times[kept]
     trains = (np.cumsum(active, dtype=np.int32) - 1)[numbers[kept]]
 
-    bursts_s = network_bursts(active_times, trains, count, duration_s)
+    together = Coactivity(active_times, trains, count, duration_s)
+    bursts_s = together.bursts_s()
     intervals_s = np.diff(bursts_s[:, 0])
     sttc = np.eye(count)
     if count > 1:
@@ -92,6 +95,9 @@ def measure(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Act
         else None,
         burstiness=_burstiness(times, duration_s),
         mean_sttc=float(sttc[np.triu_indices(count, 1)].mean()) if count > 1 else None,
+        synchrony=together.correlation(),
+        synchrony_p=together.p_value(),
+        simultaneous_share=simultaneous_share(active_times, count),
         avalanches=len(sizes),
         mean_avalanche_size=float(sizes.mean()) if len(sizes) else None,
         largest_avalanche=int(sizes.max(initial=0)),
@@ -123,11 +129,7 @@ def _sorted_spikes(
         whole = numbers.dtype.kind in "iu"
         if not (whole and 0 <= numbers.min() <= numbers.max() <= MAX_ELECTRODE_NUMBER):
             raise InputError(f"electrodes must be integers from 0 to {MAX_ELECTRODE_NUMBER}")
-    numbers = numbers.astype(np.int32, copy=False)
-    if np.any(times[1:] < times[:-1]):
-        order = np.argsort(times, kind="stable")
-        times, numbers = times[order], numbers[order]
-    return times, numbers
+    return in_time_order(times, numbers.astype(np.int32, copy=False))
 
 
 def _burstiness(times_s: NDArray[np.float64], duration_s: float) -> float | None:
