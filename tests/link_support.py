@@ -1,8 +1,21 @@
 """A tissue whose every spike can be predicted, and agents to put it behind."""
 
+import csv
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
 import numpy as np
 
 from bioloop.arrays.in_process import InProcessDriver
+from bioloop.device.agent import Agent
+from bioloop.protocol.serial_line import open_pty
+from bioloop.protocol.zeromq import DeviceLink, Endpoint
+from bioloop.rig.array import Array
 from bioloop.rig.driver import ArrayInfo
 from bioloop.rig.geometry import standard_grid
 from bioloop.rig.signals import Spikes
@@ -37,3 +50,54 @@ class Metronome:
 def metronome_driver(fast=True, tissue=None, simulated=True, **info):
     described = ArrayInfo("metronome", standard_grid(), simulated, fast, **info)
     return InProcessDriver(described, tissue or Metronome())
+
+
+def device_link(transport, keys=None):
+    return open_pty() if transport == "pty" else DeviceLink(Endpoint("127.0.0.1", 0), keys)
+
+
+@contextmanager
+def agent_thread(driver, transport="tcp", keys=None):
+    """An agent on a real socket or pty. Yields the address that a host gives to `--array`."""
+    link, done = device_link(transport, keys), threading.Event()
+    thread = threading.Thread(target=Agent(Array(driver), link).run, args=(done.is_set,))
+    thread.start()
+    try:
+        yield link.address
+    finally:
+        done.set()
+        thread.join()
+        link.close()
+
+
+@dataclass
+class Served:
+    process: subprocess.Popen
+    address: str
+    log_path: Path
+
+    def pulse_log(self):
+        with self.log_path.open() as file:
+            return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(file)]
+
+
+@contextmanager
+def agent_process(*arguments, program=("-m", "bioloop", "serve"), env=None):
+    """`bioloop serve` in a process of its own, once it listens."""
+    command = [sys.executable, *map(str, (*program, *arguments))]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=env, **pipes) as process:
+        try:
+            said = ""
+            while "Listening on " not in said:
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            log_path = Path(said.split("Pulse log: ")[1].splitlines()[0])
+            yield Served(process, said.split("Listening on ")[1].strip(), log_path)
+        finally:
+            process.send_signal(signal.SIGTERM)
+            try:
+                process.wait(20)
+            finally:
+                process.kill()

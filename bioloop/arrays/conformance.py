@@ -115,8 +115,8 @@ def windows_tile_and_hold_their_spikes(bench: Bench) -> None:
             expect(covered, "a reply with status OK must cover its command's window")
     expect(any(reply.status is Status.OK for reply, *_ in copies), "no window was read whole")
     for reply, times_us, electrodes in copies:
-        unchanged = map(np.array_equal, reply.spikes, (times_us, electrodes))
-        expect(all(unchanged), "a reply's arrays must not be reused for a later reply")
+        unchanged = np.array_equal(np.stack(reply.spikes), np.stack((times_us, electrodes)))
+        expect(unchanged, "a reply's arrays must not be reused for a later reply")
     for earlier, later in pairwise(reply.spikes.times_us for reply, *_ in copies):
         expect(not np.intersect1d(earlier, later).size, "a spike must be reported once")
 

@@ -1,0 +1,171 @@
+"""The agent's own account of stimulation, which outlasts hosts and, on disk, the agent."""
+
+import json
+import math
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bioloop.errors import InputError
+from bioloop.rig.array import DAY_US
+from bioloop.rig.gate import MINUTE_US, Gate
+from bioloop.rig.limits import Limits
+from bioloop.storage import Claim, require_version, write_atomically
+
+VERSION = 1
+# Pulses closer together than this are one bout, and the time between them counts.
+BOUT_GAP_US = 10_000_000
+# A bout counts until this long after its last pulse, so that lone pulses are not free.
+BOUT_TAIL_US = 1_000_000
+# A session, and its dose, ends after this long without a pulse.
+SESSION_GAP_US = 10 * MINUTE_US
+# How far ahead of delivery the file is kept.
+AHEAD_US = 10_000_000
+_NOTHING = 1e-9
+_TIMES = ("start_unix_us", "end_unix_us", "session_start_unix_us")
+
+
+@dataclass
+class Bout:
+    """On the array's clock; in the file, Unix time."""
+
+    start_us: int
+    end_us: int
+    session_start_us: int
+    session_nc: float
+    """The session's dose on its most stimulated electrode, by `end_us`."""
+
+
+class Ledger:
+    """`path` is None for a simulated culture, which ends with the agent."""
+
+    def __init__(self, limits: Limits, now_us: int, path: Path | None) -> None:
+        self._limits = limits
+        self._to_unix_us = time.time_ns() // 1000 - now_us
+        self._bouts: list[Bout] = []
+        self._current: Bout | None = None
+        self._carried_nc = 0.0
+        self._written_until_us = self._counted_until_us = self._earlier_us = 0
+        self.descriptor: int | None = None
+        if path:
+            self._claim = Claim(path.with_suffix(".lock"), f"the dose ledger {path}")
+            self._bouts = self._load(path, now_us)
+            write_atomically(path, b"".join(map(self._line, self._bouts)))
+            self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        # The file does not say when within its last minute each pulse fell.
+        self.held_until_us = self._bouts[-1].end_us + MINUTE_US if self._bouts else -math.inf
+
+    def minutes_used(self, now_us: int) -> float:
+        """In the last 24 hours."""
+        return self._used_us(self._bouts, now_us) / MINUTE_US
+
+    def limits_for_new_gate(self, time_us: int) -> Limits | None:
+        """What is left of the session that a pulse at this time joins. None if the gate stays."""
+        last = self._bouts[-1] if self._bouts else None
+        if last is None or time_us - last.end_us > SESSION_GAP_US:
+            self._carried_nc = 0.0
+            return self._limits
+        if self._current:
+            return None
+        self._carried_nc = last.session_nc
+        minutes = (time_us - last.session_start_us) / MINUTE_US
+        return replace(
+            self._limits,
+            dose_per_session_nc=max(_NOTHING, self._limits.dose_per_session_nc - last.session_nc),
+            session_minutes=max(_NOTHING, self._limits.session_minutes - max(0, minutes)),
+        )
+
+    def allowed_until_us(self, time_us: int) -> float:
+        """Where the day's allowance would end, for stimulation that goes on from `time_us`."""
+        bout = self._bout_at(time_us)
+        if bout is None:
+            return time_us + self._allowance_us() - self._used_us(self._bouts, time_us)
+        if time_us + AHEAD_US // 2 > self._counted_until_us:
+            self._count_earlier_bouts(time_us)
+        return bout.start_us + self._allowance_us() - self._earlier_us
+
+    def book(self, first_us: int, last_us: int, gate: Gate) -> None:
+        """Call when pulses are admitted, before the device has them."""
+        bout = self._bout_at(first_us)
+        if bout is None:
+            self._settle(gate)
+            last = self._bouts[-1] if self._bouts else None
+            joins = last is not None and first_us - last.end_us <= SESSION_GAP_US
+            bout = Bout(first_us, 0, last.session_start_us if last and joins else first_us, 0.0)
+            self._bouts = [old for old in self._bouts if old.end_us > first_us - DAY_US] + [bout]
+            self._current, self._written_until_us = bout, first_us
+            self._count_earlier_bouts(first_us)
+        bout.end_us = last_us + BOUT_TAIL_US
+        if bout.end_us + AHEAD_US // 2 > self._written_until_us:
+            self._written_until_us = bout.end_us + AHEAD_US
+            most_nc = self._session_nc(gate) + self._limits.dose_per_minute_nc
+            self._append(replace(bout, end_us=self._written_until_us, session_nc=most_nc))
+
+    def close(self, gate: Gate) -> None:
+        if self.descriptor is not None:
+            try:
+                self._settle(gate)
+                os.fsync(self.descriptor)
+            finally:
+                os.close(self.descriptor)
+                self.descriptor = None
+                self._claim.release()
+
+    def _allowance_us(self) -> float:
+        return self._limits.daily_minutes * MINUTE_US
+
+    def _count_earlier_bouts(self, time_us: int) -> None:
+        self._earlier_us = self._used_us(self._bouts[:-1], time_us)
+        self._counted_until_us = time_us + AHEAD_US
+
+    def _bout_at(self, time_us: int) -> Bout | None:
+        bout = self._current
+        return bout if bout and time_us - bout.end_us < BOUT_GAP_US - BOUT_TAIL_US else None
+
+    @staticmethod
+    def _used_us(bouts: list[Bout], now_us: int) -> int:
+        return sum(max(0, bout.end_us - max(bout.start_us, now_us - DAY_US)) for bout in bouts)
+
+    def _session_nc(self, gate: Gate) -> float:
+        return self._carried_nc + max(gate.dose_nc().values(), default=0.0)
+
+    def _settle(self, gate: Gate) -> None:
+        """Replace what was written ahead with what was used."""
+        if self._current:
+            self._append(replace(self._current, session_nc=self._session_nc(gate)))
+
+    def _append(self, bout: Bout) -> None:
+        if self.descriptor is not None:
+            append(self.descriptor, self._line(bout))
+
+    def _line(self, bout: Bout) -> bytes:
+        times_us = bout.start_us, bout.end_us, bout.session_start_us
+        entry = dict(zip(_TIMES, (time + self._to_unix_us for time in times_us), strict=True))
+        line = json.dumps({"version": VERSION, **entry, "session_nc": bout.session_nc})
+        return f"{line}\n".encode()
+
+    def _load(self, path: Path, now_us: int) -> list[Bout]:
+        # A bout's last line is the one that counts. What follows the last newline was torn.
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        bouts = {}
+        for line in lines:
+            try:
+                entry = json.loads(line)
+                version = entry["version"]
+                if version == VERSION:
+                    start_us, end_us, began_us = (int(entry[k]) - self._to_unix_us for k in _TIMES)
+                    bouts[start_us] = Bout(start_us, end_us, began_us, float(entry["session_nc"]))
+            except (ValueError, LookupError, TypeError, OverflowError):
+                raise InputError(
+                    f"the dose ledger {path} is damaged; remove it only after the culture has "
+                    "rested for 24 hours"
+                ) from None
+            require_version(version, VERSION, path)
+        return [bout for bout in bouts.values() if bout.end_us > now_us - DAY_US]
+
+
+def append(descriptor: int, data: bytes) -> None:
+    """Straight to the system, so that it outlives this process however that ends."""
+    while data:
+        data = data[os.write(descriptor, data) :]

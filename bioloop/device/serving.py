@@ -1,0 +1,170 @@
+"""Runs the agent: what `bioloop serve` and `python -m bioloop.device` both do."""
+
+import gc
+import hashlib
+import json
+import os
+import signal
+import sys
+import time
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bioloop.arrays.registry import DriverRequest, open_driver
+from bioloop.device.agent import Agent
+from bioloop.device.guarded import GuardedArray
+from bioloop.errors import InputError
+from bioloop.protocol.link import Link
+from bioloop.protocol.zeromq import DeviceLink, Endpoint, keys_for
+from bioloop.rig.clock import Interrupted
+from bioloop.rig.driver import ArrayInfo
+from bioloop.rig.limits import Limits
+from bioloop.storage import culture_folder, home
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ServeOptions:
+    array: str
+    listen: str
+    fast: bool = False
+    settings: Sequence[str] = ()
+    """As typed after `--set`."""
+    keys: Path | None = None
+    baud: int | None = None
+    culture: str | None = None
+    out: Path | None = None
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def group_settings(settings: Sequence[str], groups: Sequence[str]) -> dict[str, dict[str, object]]:
+    """Sort GROUP.KEY=VALUE by group. A value that is not TOML is text."""
+    grouped: dict[str, dict[str, object]] = {group: {} for group in groups}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        group, _, key = name.partition(".")
+        if not (equals and key and group in grouped):
+            forms = " or ".join(f"{group}.KEY=VALUE" for group in groups)
+            raise InputError(f"--set {setting!r} is not of the form {forms}")
+        try:
+            grouped[group][key] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            grouped[group][key] = text
+    return grouped
+
+
+def _numbers(kind: type[T], group: str, values: dict[str, Any]) -> T:
+    """Build a dataclass whose fields are all numbers."""
+    types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
+    for key, value in values.items():
+        if key not in types:
+            raise InputError(f"unknown setting {group}.{key}; allowed: {', '.join(types)}")
+        whole = types[key] is int
+        if type(value) not in ((int,) if whole else (int, float)):
+            wanted = "a whole number" if whole else "a number"
+            raise InputError(f"{group}.{key} is {value!r}; allowed: {wanted}")
+    return kind(**values)
+
+
+@contextmanager
+def _stop_signals() -> Iterator[Interrupted]:
+    caught: list[int] = []
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                previous = signal.signal(number, lambda received, _: caught.append(received))
+                restore.callback(signal.signal, number, previous)
+        yield lambda: bool(caught)
+
+
+def _open_link(options: ServeOptions, scheme: str) -> Link:
+    if scheme == "tcp":
+        endpoint = Endpoint.parse(options.listen)
+        return DeviceLink(endpoint, keys_for(endpoint, "agent", options.keys))
+    from bioloop.protocol.serial_line import DEFAULT_BAUD, open_pty, open_serial
+
+    baud = DEFAULT_BAUD if options.baud is None else options.baud
+    return open_pty(baud) if scheme == "pty" else open_serial(options.listen, baud)
+
+
+def _ledger_path(info: ArrayInfo, culture: str | None) -> Path | None:
+    """A live array with no culture named is taken to hold the same one as before."""
+    if info.virtual_time or (info.simulated and culture is None):
+        return None
+    if culture is not None:
+        return home() / "agent" / "dose" / f"{culture_folder(culture).name}.jsonl"
+    digest = hashlib.sha256(info.name.encode()).hexdigest()[:10]
+    return home() / "agent" / "dose" / f"array-{digest}.jsonl"
+
+
+def _open_array(
+    options: ServeOptions, driver_options: dict[str, object], limits: Limits
+) -> GuardedArray:
+    started = time.strftime("%Y%m%d-%H%M%S")
+    folder = (options.out or home() / "agent") / f"{started}-{os.getpid()}"
+    driver = open_driver(DriverRequest(options.array, options.fast, driver_options))
+    try:
+        return GuardedArray(driver, limits, folder, _ledger_path(driver.info, options.culture))
+    except BaseException:
+        driver.close()
+        raise
+
+
+def serve(options: ServeOptions) -> dict[str, object]:
+    """Serve until SIGINT, SIGTERM or SIGHUP, and return a summary."""
+    scheme = options.listen.partition(":")[0].strip().lower()
+    if scheme not in ("tcp", "serial", "pty", "udp"):
+        raise InputError(
+            f"--listen {options.listen!r}: use tcp://HOST:PORT, serial:PORT, pty, or "
+            "udp://127.0.0.1:PORT for doom-neuron's trainer"
+        )
+    if options.keys and scheme != "tcp":
+        raise InputError("--keys has no effect without --listen tcp://HOST:PORT")
+    if options.baud is not None and scheme not in ("serial", "pty"):
+        raise InputError("--baud has no effect without --listen serial:PORT or pty")
+    groups = ["driver", "limits", *(["bridge"] if scheme == "udp" else [])]
+    settings = group_settings(options.settings, groups)
+    limits = _numbers(Limits, "limits", settings["limits"])
+    with _stop_signals() as interrupted, ExitStack() as stack:
+        # The link comes first, so that a wrong address never touches the device.
+        link = (
+            None if scheme == "udp" else stack.enter_context(closing(_open_link(options, scheme)))
+        )
+        array = stack.enter_context(_open_array(options, settings["driver"], limits))
+        _announce(array)
+        gc.freeze()
+        summary: dict[str, object] = {"array": array.info.name, "pulse_log": str(array.log_path)}
+        if link is None:
+            from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
+
+            bridge = _numbers(BridgeSettings, "bridge", settings["bridge"])
+            return summary | asdict(serve_doom_bridge(array, options.listen, interrupted, bridge))
+        agent = Agent(array, link)
+        say(f"Listening on {link.address}")
+        agent.run(interrupted)
+        return summary | {"address": link.address, **agent.tally}
+
+
+def _announce(array: GuardedArray) -> None:
+    info, now_us = array.info, array.now_us()
+    kind = "simulated" if info.simulated else "LIVE"
+    say(f"Array {info.name}: {kind}, {'virtual' if info.virtual_time else 'real'} time")
+    say(f"Pulse log: {array.log_path}")
+    if used := array.ledger.minutes_used(now_us):
+        say(f"Stimulated for {used:.1f} of {array.limits.daily_minutes:g} minutes in 24 hours")
+    if (wait_s := (array.ledger.held_until_us - now_us) / 1e6) > 0:
+        say(f"Restarted within a minute of stimulating: pulses are refused for {wait_s:.0f} s")
+
+
+def show_summary(summary: dict[str, object], as_json: bool) -> None:
+    say("\n".join(f"{key.replace('_', ' ')}: {value}" for key, value in summary.items()))
+    if as_json:
+        print(json.dumps(summary))

@@ -1,0 +1,14 @@
+"""The agent's options in words, for both of its command lines."""
+
+DEFAULT_LISTEN = "tcp://127.0.0.1:7410"
+HELP = {
+    "array": "The array to serve: cl1, sim:KIND[:SEED], or another driver's SPEC.",
+    "listen": "tcp://HOST:PORT, serial:PORT, pty, or udp://127.0.0.1:PORT for doom-neuron.",
+    "fast": "Run a simulated culture in virtual time. Hosts must then give --fast too.",
+    "set": "driver.KEY=VALUE, or limits.KEY=VALUE to lower a limit. May be repeated.",
+    "keys": "The agent's key file from `bioloop keys`. Needed off loopback.",
+    "baud": "The serial line's speed, 921600 by default.",
+    "culture": "Whose dose ledger to keep, on a rig where dishes are swapped.",
+    "out": "The folder for pulse logs.",
+    "json": "Print one JSON object at the end; all else goes to standard error.",
+}

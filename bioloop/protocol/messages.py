@@ -1,0 +1,218 @@
+"""The bodies of requests, reports and errors. Every `unpack_` raises only `BadFrame`."""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bioloop.protocol.frames import ENVELOPE_BYTES, BadFrame
+from bioloop.rig.signals import NO_SPIKES, Pulse, Purpose, Spikes, Status
+from bioloop.rig.slots import SlotGrid
+
+# Together they fill most of the largest frame.
+MAX_SPIKES = 65_536
+MAX_PULSES = 16_384
+MAX_REASON_BYTES = 255
+
+_PULSE = struct.Struct("<qHiHiHB")
+_COMMAND = struct.Struct("<Qqqqq")
+_STOP = struct.Struct("<Q")
+_REST = struct.Struct("<Qq")
+_BIN = struct.Struct("<QqIII")
+_REPORT = struct.Struct("<qqqqBBHHHI")
+_TIME, _COUNT, _ELECTRODE = np.dtype("<i8"), np.dtype("<u4"), np.dtype("<u2")
+_SPIKE_BYTES = _TIME.itemsize + _ELECTRODE.itemsize
+_PURPOSES = tuple(Purpose)
+_STATUSES = {s.value: s for s in (Status.OK, Status.LATE, Status.LOST, Status.REFUSED)}
+
+NO_COUNTS: NDArray[np.int64] = np.empty(0, np.int64)
+
+
+class Problem(IntEnum):
+    """What an ERROR frame says."""
+
+    VERSION = 1
+    BUSY = 2
+    UNKNOWN_TOKEN = 3
+    BAD_REQUEST = 4
+    DEVICE_FAULT = 5
+
+
+class Lease(NamedTuple):
+    """The body of a COMMAND."""
+
+    ack: int
+    """The number of the last report that the host took in."""
+    start_us: int
+    end_us: int
+    count_from_us: int
+    read_until_us: int
+    pulses: Sequence[Pulse] = ()
+
+
+class Report(NamedTuple):
+    """Everything not yet acknowledged, up to `end_us`."""
+
+    received_us: int
+    sent_us: int
+    start_us: int
+    end_us: int
+    status: Status
+    spikes: Spikes = NO_SPIKES
+    pulses: Sequence[Pulse] = ()
+    unconfirmed: Sequence[Pulse] = ()
+    counts: NDArray[np.int64] = NO_COUNTS
+    reason: str = ""
+
+
+def exchange_bytes(pulses: float, spikes: float) -> float:
+    """The size of a command and its report together."""
+    fixed = 2 * ENVELOPE_BYTES + _COMMAND.size + _REPORT.size
+    return fixed + 2 * pulses * _PULSE.size + spikes * _SPIKE_BYTES
+
+
+def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
+    if not pulses:
+        return b""
+    pack = _PULSE.pack
+    return b"".join(
+        [
+            pack(time, site, round(first * 1000), first_us, round(second * 1000), second_us, why)
+            for time, site, first, first_us, second, second_us, why in pulses
+        ]
+    )
+
+
+def _unpack_pulses(data: bytes) -> list[Pulse]:
+    if not data:
+        return []
+    # Skips the named tuple's own constructor, which would double the time per pulse.
+    new = tuple.__new__
+    try:
+        return [
+            new(Pulse, (time, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]))
+            for time, site, first, first_us, second, second_us, why in _PULSE.iter_unpack(data)
+        ]
+    except (struct.error, IndexError):
+        raise BadFrame("a pulse is cut short or has an unknown purpose") from None
+
+
+def _fields(layout: struct.Struct, body: bytes, *, exact: bool = False) -> tuple[int, ...]:
+    if len(body) < layout.size or (exact and len(body) > layout.size):
+        raise BadFrame(f"a body of {len(body)} bytes")
+    return layout.unpack_from(body)
+
+
+def _pack_text(text: str) -> bytes:
+    return text.encode(errors="replace")[:MAX_REASON_BYTES] if text else b""
+
+
+def _unpack_text(data: bytes) -> str:
+    return printable(data.decode(errors="replace")) if data else ""
+
+
+def printable(text: str) -> str:
+    """A peer's words reach terminals and logs, so control characters are taken out."""
+    return "".join(filter(str.isprintable, text[:MAX_REASON_BYTES]))
+
+
+def pack_command(lease: Lease) -> bytes:
+    return _COMMAND.pack(*lease[:5]) + _pack_pulses(lease.pulses)
+
+
+def unpack_command(body: bytes) -> Lease:
+    ack, start_us, end_us, from_us, until_us = _fields(_COMMAND, body)
+    if len(body) > _COMMAND.size + MAX_PULSES * _PULSE.size:
+        raise BadFrame(f"a command of more than {MAX_PULSES} pulses")
+    return Lease(ack, start_us, end_us, from_us, until_us, _unpack_pulses(body[_COMMAND.size :]))
+
+
+def pack_stop(ack: int) -> bytes:
+    return _STOP.pack(ack)
+
+
+def unpack_stop(body: bytes) -> int:
+    return _fields(_STOP, body, exact=True)[0]
+
+
+def pack_rest(ack: int, until_us: int) -> bytes:
+    return _REST.pack(ack, until_us)
+
+
+def unpack_rest(body: bytes) -> tuple[int, int]:
+    ack, until_us = _fields(_REST, body, exact=True)
+    return ack, until_us
+
+
+def pack_bin(ack: int, grid: SlotGrid, readout: Sequence[int]) -> bytes:
+    head = _BIN.pack(ack, grid.origin_us, grid.slot_us, grid.blank_us, grid.count_until_us)
+    return head + np.array(readout, _ELECTRODE).tobytes()
+
+
+def unpack_bin(body: bytes, electrode_count: int) -> tuple[int, SlotGrid, list[int]]:
+    ack, *timing = _fields(_BIN, body)
+    grid = SlotGrid(*timing)
+    listed, odd = divmod(len(body) - _BIN.size, _ELECTRODE.itemsize)
+    if odd or listed > electrode_count or not grid.blank_us < grid.count_until_us <= grid.slot_us:
+        raise BadFrame("binning needs blank < count_until <= slot, and each electrode at most once")
+    readout = np.frombuffer(body, _ELECTRODE, listed, _BIN.size).tolist()
+    if readout and max(readout) >= electrode_count:
+        raise BadFrame(f"there is no electrode {max(readout)}")
+    return ack, grid, readout
+
+
+def pack_report(report: Report) -> bytes:
+    received, sent, start, end, status, spikes, pulses, unconfirmed, counts, reason = report
+    text = _pack_text(reason)
+    sizes = len(text), len(counts), len(pulses), len(unconfirmed), len(spikes[0])
+    parts = [_REPORT.pack(received, sent, start, end, status, *sizes)]
+    if sizes[4]:
+        parts += spikes[0].astype(_TIME, copy=False).tobytes(), spikes[1].astype("<u2").tobytes()
+    if sizes[1]:
+        parts.append(counts.astype(_COUNT).tobytes())
+    parts += _pack_pulses(pulses), _pack_pulses(unconfirmed), text
+    return b"".join(parts)
+
+
+def unpack_report(body: bytes) -> Report:
+    received, sent, start, end, code, text, bins, sure, unsure, spike_count = _fields(_REPORT, body)
+    counts_at = _REPORT.size + spike_count * _SPIKE_BYTES
+    pulses_at = counts_at + bins * _COUNT.itemsize
+    unconfirmed_at = pulses_at + sure * _PULSE.size
+    text_at = unconfirmed_at + unsure * _PULSE.size
+    if text_at + text != len(body) or code not in _STATUSES:
+        raise BadFrame("a report's length or status is wrong")
+    spikes, counts = NO_SPIKES, NO_COUNTS
+    if spike_count:
+        electrodes_at = _REPORT.size + spike_count * _TIME.itemsize
+        spikes = Spikes(
+            np.frombuffer(body, _TIME, spike_count, _REPORT.size).astype(np.int64),
+            np.frombuffer(body, _ELECTRODE, spike_count, electrodes_at).astype(np.int32),
+        )
+    if bins:
+        counts = np.frombuffer(body, _COUNT, bins, counts_at).astype(np.int64)
+    return Report(
+        received,
+        sent,
+        start,
+        end,
+        _STATUSES[code],
+        spikes,
+        _unpack_pulses(body[pulses_at:unconfirmed_at]),
+        _unpack_pulses(body[unconfirmed_at:text_at]),
+        counts,
+        _unpack_text(body[text_at:]),
+    )
+
+
+def pack_error(problem: Problem, reason: str) -> bytes:
+    return bytes([problem]) + _pack_text(reason)
+
+
+def unpack_error(body: bytes) -> tuple[int, str]:
+    if not body:
+        raise BadFrame("an error without a code")
+    return body[0], _unpack_text(body[1 : 1 + MAX_REASON_BYTES])

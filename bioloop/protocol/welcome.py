@@ -1,0 +1,78 @@
+"""The handshake's answer: who the device is, what it allows and how it rounds."""
+
+import math
+from dataclasses import asdict, fields
+from typing import Any, TypeVar
+
+import msgpack
+
+from bioloop.protocol.frames import BadFrame
+from bioloop.protocol.messages import printable
+from bioloop.rig.driver import ArrayInfo, Capabilities
+from bioloop.rig.geometry import Geometry
+from bioloop.rig.limits import MAX_LEASE_US, Limits
+
+MAX_WELCOME_BYTES = 65_536
+
+T = TypeVar("T")
+
+
+def pack_welcome(info: ArrayInfo) -> bytes:
+    return bytes(msgpack.packb(asdict(info)))
+
+
+def unpack_welcome(body: bytes) -> ArrayInfo:
+    """Unknown keys are skipped, so that later devices can say more."""
+    if len(body) > MAX_WELCOME_BYTES:
+        raise BadFrame(f"a handshake of {len(body)} bytes")
+    try:
+        described = msgpack.unpackb(body)
+        return ArrayInfo(
+            printable(_typed(described["name"], str)),
+            _geometry(described["geometry"]),
+            _typed(described["simulated"], bool),
+            _typed(described["virtual_time"], bool),
+            _capabilities(described["capabilities"]),
+            _limits(described["limits"]),
+        )
+    except (ValueError, TypeError, LookupError) as error:
+        raise BadFrame(f"the handshake is malformed ({error!r:.200})") from None
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _number(value: object) -> float:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise TypeError("expected a finite number")
+    return float(value)
+
+
+def _geometry(described: dict[str, Any]) -> Geometry:
+    area_um2, material = described["area_um2"], described["material"]
+    return Geometry(
+        printable(_typed(described["name"], str)),
+        tuple((_number(x), _number(y)) for x, y in described["positions_um"]),
+        tuple(_typed(electrode, int) for electrode in described["reserved"]),
+        None if area_um2 is None else _number(area_um2),
+        None if material is None else printable(_typed(material, str)),
+    )
+
+
+def _capabilities(described: dict[str, Any]) -> Capabilities:
+    step_ua = _number(described["current_step_ua"])
+    steps_us = [_typed(described[key], int) for key in ("phase_step_us", "time_step_us")]
+    waits_us = [_typed(described[key], int) for key in ("min_lead_us", "update_cost_us")]
+    in_range = all(0 <= time_us <= MAX_LEASE_US for time_us in steps_us + waits_us)
+    if not (step_ua >= 0.001 and all(steps_us) and in_range):
+        raise ValueError("a rounding step, lead or update cost is out of range")
+    return Capabilities(step_ua, *steps_us, *waits_us)
+
+
+def _limits(described: dict[str, Any]) -> Limits:
+    """A device that allows more than bioloop does is held to bioloop's ceilings."""
+    ceilings = {limit.name: getattr(Limits, limit.name) for limit in fields(Limits)}
+    return Limits(**{key: min(_number(described[key]), top) for key, top in ceilings.items()})
