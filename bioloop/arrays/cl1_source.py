@@ -32,6 +32,7 @@ class CultureSource(SimulatorDataSource):  # type: ignore[misc]
         # Growing the culture here lets the first one report bad input and compile the kernel.
         self._tissue = simulated.open_driver(DriverRequest(culture, options=settings)).tissue
         self._pulses: list[Pulse] = []
+        self._ahead_us = 0
 
     @property
     def metadata(self) -> SimulatorDataSourceMetadata:
@@ -41,8 +42,7 @@ class CultureSource(SimulatorDataSource):  # type: ignore[misc]
         threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
 
     def on_stim(self, stim: DataSourceStim) -> None:
-        # In real time a pulse can be handed over after its time, and the past cannot be changed.
-        time_us = max(stim.timestamp * FRAME_US, self._tissue.now_us)
+        time_us = stim.timestamp * FRAME_US
         first_us, second_us = [*stim.phase_durations_us, 0][:2]
         # The currents have been through float32.
         first_ua, second_ua = (round(ua, 6) for ua in [*stim.phase_currents_uA, 0.0][:2])
@@ -51,16 +51,23 @@ class CultureSource(SimulatorDataSource):  # type: ignore[misc]
         )
 
     def read(self, from_timestamp: int, frame_count: int) -> DataSourceBatch:
-        until_us = (from_timestamp + frame_count) * FRAME_US
+        from_us, until_us = from_timestamp * FRAME_US, (from_timestamp + frame_count) * FRAME_US
         self._pulses.sort()
-        due = bisect_left(self._pulses, (until_us,))
-        times_us, electrodes = self._tissue.advance(until_us, self._pulses[:due])
-        del self._pulses[:due]
-        frames = (times_us // FRAME_US).tolist()
+        count = bisect_left(self._pulses, (until_us,))
+        due, self._pulses = self._pulses[:count], self._pulses[count:]
+        if due and due[0].time_us < from_us:
+            # In real time cl-sdk hands a pulse over after its time. Moving it would move its
+            # artifacts out of the blanking, so the culture lives through that span again instead.
+            self._ahead_us += from_us - due[0].time_us
+        ahead_us = self._ahead_us
+        times_us, electrodes = self._tissue.advance(
+            until_us + ahead_us, [pulse._replace(time_us=pulse.time_us + ahead_us) for pulse in due]
+        )
         return DataSourceBatch(
             spikes=[
-                DataSourceSpike(frame, channel, channel_mean_sample=0.0)
-                for frame, channel in zip(frames, electrodes.tolist(), strict=True)
+                DataSourceSpike((time_us - ahead_us) // FRAME_US, channel, channel_mean_sample=0.0)
+                for time_us, channel in zip(times_us.tolist(), electrodes.tolist(), strict=True)
+                if time_us - ahead_us >= from_us
             ]
         )
 

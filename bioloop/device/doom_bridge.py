@@ -106,14 +106,12 @@ def serve_doom_bridge(
     address: str,
     interrupted: Interrupted,
     settings: BridgeSettings | None = None,
-    on_reply: Callable[[Reply], None] = lambda _: None,
     say: Callable[[str], None] = _to_stderr,
 ) -> BridgeSummary:
     """Serve until interrupted, the trainer finishes or the gate refuses. Leaves `array` stopped."""
     with closing(Ports(address)) as ports:
-        bridge = _Bridge(array, ports, settings or BridgeSettings(), on_reply, say)
-        kind = "SIMULATED" if array.info.simulated else "LIVE"
-        say(f"Listening for doom-neuron on {address}, with the {kind} array {array.info.name}")
+        bridge = _Bridge(array, ports, settings or BridgeSettings(), say)
+        say(f"Listening on {address}")
         try:
             bridge.run(interrupted)
         finally:
@@ -130,11 +128,10 @@ class _Bridge:
         array: Array,
         ports: Ports,
         settings: BridgeSettings,
-        on_reply: Callable[[Reply], None],
         say: Callable[[str], None],
     ) -> None:
         self._array, self._ports, self._settings = array, ports, settings
-        self._on_reply, self._say = on_reply, say
+        self._say = say
         self.summary = BridgeSummary(array.info.simulated)
         self._grid = _grid_for(array, settings)
         self._binner = Binner(self._grid, READOUT, array.info.geometry.count)
@@ -160,7 +157,6 @@ class _Bridge:
                 self._run_slot(interrupted)
 
     def account(self, reply: Reply) -> None:
-        self._on_reply(reply)
         feedback = sum(pulse.purpose == Purpose.FEEDBACK for pulse in reply.pulses)
         self.summary.feedback_pulses += feedback
         self.summary.sensory_pulses += len(reply.pulses) - feedback
@@ -235,7 +231,7 @@ class _Bridge:
 
     def _run_slot(self, interrupted: Interrupted) -> None:
         array, grid = self._array, self._grid
-        earliest_us = array.now_us() + array.info.capabilities.min_lead_us + WORK_US // 8
+        earliest_us = array.now_us() + grid.slot_us - grid.count_until_us - WORK_US
         earliest_us = max(earliest_us, self._next_slot_us)
         start_us = earliest_us + -earliest_us % grid.slot_us
         if self._stimulation:
@@ -287,11 +283,13 @@ def _grid_for(array: Array, settings: BridgeSettings) -> SlotGrid:
     electrode_capacity_nc(geometry)
     slot_us, blank_us = round(settings.slot_ms * 1000), round(settings.blank_ms * 1000)
     slot_us -= slot_us % capabilities.time_step_us
-    count_until_us = slot_us - WORK_US - max(capabilities.min_lead_us, 1000)
+    pulses_per_s = len(ENCODING) * 1e6 / slot_us
+    array.driver.check_session(slot_us, pulses_per_s)
+    notice_us = capabilities.min_lead_us + array.driver.link_delay_us(slot_us, pulses_per_s)
+    count_until_us = slot_us - WORK_US - max(notice_us, 1000)
     if 2 * (count_until_us - blank_us) < slot_us:
         raise InputError(
             f"only {blank_us / 1000:g} to {count_until_us / 1000:g} ms of each {slot_us / 1000:g} "
             "ms slot could be counted on this array, which is under half; lengthen slot_ms"
         )
-    array.driver.check_session(slot_us, len(ENCODING) * 1e6 / slot_us)
     return SlotGrid(0, slot_us, blank_us, count_until_us)

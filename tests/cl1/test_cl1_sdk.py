@@ -118,6 +118,27 @@ def test_a_real_device_is_never_taken_for_a_simulation_or_stimulated_blind(monke
             assert bool(refusal) == refused
 
 
+@with_cl_sdk
+def test_a_pulse_that_is_handed_over_late_does_not_move_its_artifacts():
+    from cl.sim import DataSourceStim
+
+    from bioloop.arrays.cl1_source import CultureSource
+
+    def crossings_by_ms(late_frames):
+        source, latencies = CultureSource("sim:empty:3"), []
+        for frame in range(0, 100 * 2500, 2500):
+            if late_frames:
+                source.read(frame, late_frames)
+            source.on_stim(DataSourceStim(frame, 27, frame, (200, 200), (-2.5, 2.5)))
+            spikes = source.read(frame + late_frames, 2500 - late_frames).spikes
+            latencies += [(s.timestamp - frame) // 25 for s in spikes if s.channel != 27]
+        return np.bincount(latencies, minlength=8)
+
+    on_time, late = crossings_by_ms(0), crossings_by_ms(late_frames=100)
+    assert on_time[:4].sum() > 100
+    assert late[4:8].sum() < on_time[4:8].sum() + on_time[:4].sum() / 10
+
+
 PLAIN_CL1_PROGRAM = """
 import json, subprocess, sys, time
 import cl

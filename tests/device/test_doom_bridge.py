@@ -110,13 +110,19 @@ def wait_for(condition):
 def bridge(driver, limits=None):
     """Yields a trainer, which has the bridge's summary once the block ends."""
     trainer, stop = Trainer(), threading.Event()
+    advance = driver.tissue.advance
+
+    def watched(until_us, pulses):
+        trainer.pulses += pulses
+        return advance(until_us, pulses)
+
+    driver.tissue.advance = watched
     with trainer.socket, Array(driver, limits) as array, ThreadPoolExecutor() as pool:
         trainer.served = pool.submit(
             serve_doom_bridge,
             array,
             f"udp://127.0.0.1:{trainer.port}",
             stop.is_set,
-            on_reply=lambda reply: trainer.pulses.extend(reply.pulses),
             say=trainer.said.append,
         )
         try:
