@@ -1,7 +1,7 @@
 """From a file or folder to measures and a verdict for each well."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -107,19 +107,36 @@ def _reports(file: Path, blank_ms: float) -> list[WellReport]:
 
 
 def _report(file: Path, recording: Recording, blank_ms: float) -> WellReport:
-    times_s, electrodes, notes = recording.times_s, recording.electrodes, recording.notes
-    counted = np.ones(len(times_s), np.bool_)
-    if len(pulses_s := recording.pulse_times_s):
-        blank_s = blank_ms / 1e3
-        last_pulse_s = np.r_[-np.inf, pulses_s][pulses_s.searchsorted(times_s + _BLANK_BEFORE_S)]
-        counted = times_s - last_pulse_s >= blank_s
-        times_s, electrodes = times_s[counted], electrodes[counted]
-        blanked_s = np.minimum(np.diff(pulses_s, append=recording.duration_s), blank_s).sum()
-        notes += (
-            f"activity under stimulation ({len(pulses_s):,} pulses), not spontaneous: "
-            f"{len(counted) - len(times_s):,} spikes within {blank_ms:g} ms of a pulse are left "
-            f"out as possible artifacts, which hides {blanked_s / recording.duration_s:.0%} "
-            "of the time from the rates",
-        )
-    activity = measure(times_s, electrodes, recording.duration_s)
+    if len(recording.pulse_times_s):
+        counted, activity, note = _under_stimulation(recording, blank_ms / 1e3)
+        notes = (*recording.notes, note)
+    else:
+        counted, notes = np.ones(len(recording.times_s), np.bool_), recording.notes
+        activity = measure(recording.times_s, recording.electrodes, recording.duration_s)
     return WellReport(file, recording, counted, activity, judge(activity), notes)
+
+
+def _under_stimulation(
+    recording: Recording, blank_s: float
+) -> tuple[NDArray[np.bool_], Activity, str]:
+    pulses_s, duration_s = recording.pulse_times_s, recording.duration_s
+    pulses_before = pulses_s.searchsorted(recording.times_s + _BLANK_BEFORE_S)
+    counted = recording.times_s - np.r_[-np.inf, pulses_s][pulses_before] >= blank_s
+    times_s, electrodes = recording.times_s[counted], recording.electrodes[counted]
+    activity = measure(times_s, electrodes, duration_s)
+
+    # Blanking silences all electrodes at once, which would pass for synchrony even in noise.
+    # So synchrony is taken with the blanked time cut out.
+    blanks_s = np.minimum(np.diff(pulses_s, append=duration_s), blank_s)
+    blanked_s = np.r_[0, np.cumsum(blanks_s)]
+    if (open_s := duration_s - blanked_s[-1]) > 0:
+        joined_s = np.clip(times_s - blanked_s[pulses_before[counted]], 0, open_s)
+        joined = measure(joined_s, electrodes, open_s)
+        activity = replace(activity, synchrony=joined.synchrony, synchrony_p=joined.synchrony_p)
+    note = (
+        f"activity under stimulation ({len(pulses_s):,} pulses), not spontaneous: "
+        f"{len(counted) - len(times_s):,} spikes within {1e3 * blank_s:g} ms of a pulse are left "
+        f"out as possible artifacts, which hides {blanked_s[-1] / duration_s:.0%} "
+        "of the time from the rates"
+    )
+    return counted, activity, note

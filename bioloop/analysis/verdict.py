@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bioloop.analysis.bursts import FEWEST_ELECTRODES
 from bioloop.analysis.measures import ACTIVE_ABOVE_HZ, Activity
 
+COUNTING_ERRORS = 3
 SIGNIFICANT_P = 0.01
 LEAST_SYNCHRONY = 0.02
 FEWEST_BURSTS_PER_MIN = 0.5
@@ -34,8 +35,23 @@ def judge(activity: Activity) -> Verdict:
     """Needs no minimum duration: the test for synchrony allows for how much was recorded."""
     count = activity.active_electrodes
     active = f"{count} active electrode{'s' * (count != 1)} (above {ACTIVE_ABOVE_HZ} Hz)"
+    advice = [
+        f"{activity.duration_s:.0f} s can miss a young culture's bursts, "
+        f"so record {CONCLUSIVE_S // 60} minutes to be sure"
+    ] * (activity.duration_s < CONCLUSIVE_S)
     if count < FEWEST_ELECTRODES:
-        return Verdict(False, False, (f"{active}; a network needs at least {FEWEST_ELECTRODES}",))
+        return Verdict(
+            False, False, (active, f"a network needs at least {FEWEST_ELECTRODES}", *advice)
+        )
+    # In a short recording, one small burst lifts a nearly silent dish over the line.
+    line = ACTIVE_ABOVE_HZ * activity.duration_s
+    clear_hz = (line + COUNTING_ERRORS * line**0.5) / activity.duration_s
+    if (clearly := int((activity.rates_hz > clear_hz).sum())) < FEWEST_ELECTRODES:
+        barely = (
+            f"only {clearly} of them clearly so (above {clear_hz:.2f} Hz for this duration), "
+            f"and a network needs at least {FEWEST_ELECTRODES}"
+        )
+        return Verdict(False, False, (active, barely, *advice))
     if activity.simultaneous_share > MOST_SIMULTANEOUS:
         pickup = (
             f"{activity.simultaneous_share:.0%} of spikes reach half the active electrodes within "
@@ -48,14 +64,8 @@ def judge(activity: Activity) -> Verdict:
     strong = synchrony >= LEAST_SYNCHRONY or activity.bursts_per_min >= FEWEST_BURSTS_PER_MIN
     if strong and activity.synchrony_p < SIGNIFICANT_P:
         return Verdict(True, True, (active, f"they fire together ({figures})"))
-    reasons = [
-        active,
+    apart = (
         f"they hardly fire together more than by chance ({figures}), "
-        "like noisy electrodes or unconnected cells",
-    ]
-    if activity.duration_s < CONCLUSIVE_S:
-        reasons.append(
-            f"{activity.duration_s:.0f} s can miss a young culture's bursts; "
-            f"record {CONCLUSIVE_S // 60} minutes to be sure"
-        )
-    return Verdict(True, False, tuple(reasons))
+        "like noisy electrodes or unconnected cells"
+    )
+    return Verdict(True, False, (active, apart, *advice))

@@ -1,5 +1,6 @@
 """Reads a recording in any known format, told apart by content and not by file name."""
 
+import csv
 import zlib
 from importlib import import_module
 from pathlib import Path
@@ -7,6 +8,7 @@ from zipfile import BadZipFile
 
 from bioloop.analysis.recording import Recording
 from bioloop.errors import InputError
+from bioloop.record.manifest import MANIFEST
 
 SUFFIXES = frozenset(
     {".h5", ".hdf5", ".hdf", ".nwb", ".mat", ".csv", ".tsv", ".txt", ".gz", ".xlsx"}
@@ -23,9 +25,11 @@ _DAMAGE = (
     ValueError,
     TypeError,
     AttributeError,
+    ArithmeticError,
     RuntimeError,
     SyntaxError,
     BadZipFile,
+    csv.Error,
     zlib.error,
 )
 
@@ -43,7 +47,7 @@ def read(path: str | Path) -> list[Recording]:
 
 
 def is_session(path: Path) -> bool:
-    return (path / "session.json").is_file()
+    return (path / MANIFEST).is_file()
 
 
 def looks_like_recording(path: Path) -> bool:
@@ -53,6 +57,8 @@ def looks_like_recording(path: Path) -> bool:
 def _reader_name(path: Path) -> str:
     if is_session(path):
         return "session"
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is neither a regular file nor a bioloop session")
     try:
         with path.open("rb") as file:
             start = file.read(8)

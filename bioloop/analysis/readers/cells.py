@@ -20,6 +20,7 @@ from bioloop.errors import InputError
 
 MAX_BYTES = 2_000_000_000
 HEAD_BYTES = 1 << 16
+MOST_QUOTED_LINES = 20
 DELIMITERS = ",;\t| "
 
 Refuse = Callable[[int, str], NoReturn]
@@ -44,8 +45,10 @@ def load(path: Path) -> tuple[bytes, list[str]]:
         return _workbook(path)
     _require_size(path.stat().st_size)
     with (gzip.open if start.startswith(b"\x1f\x8b") else open)(path, "rb") as file:
-        content = bytes(file.read(MAX_BYTES + 1))
-    _require_size(len(content))
+        content = bytearray()
+        while piece := file.read(1 << 24):
+            content += piece
+            _require_size(len(content))
     # Columns of figures look like noise to the library, so its limit on that is lifted.
     text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf).best()
     encoded = b"\0" if text is None else str(text).encode()
@@ -59,7 +62,7 @@ def load(path: Path) -> tuple[bytes, list[str]]:
 
 def first_rows(text: bytes) -> Iterator[Row]:
     for number, line in enumerate(text[:HEAD_BYTES].splitlines(), 1):
-        decoded = line.decode(errors="replace")
+        decoded = line.decode(errors="replace").removeprefix("# ")  # As numpy writes headings.
         for delimiter in DELIMITERS:
             if delimiter in decoded.strip(" "):
                 # In space-aligned text, a unit in brackets belongs to the name before it.
@@ -100,6 +103,7 @@ class Columns:
                 include_columns=names, column_types=dict.fromkeys(names, pa.string())
             ),
         )
+        _require_closed_quotes(text, first - 1 + table.num_rows + len(self.ragged))
         self.cells = []
         for index, column in zip(wanted, table.columns, strict=True):
             extra = [row[index] if index < len(row) else "" for row in self.ragged.values()]
@@ -111,6 +115,14 @@ class Columns:
         ragged = np.array(list(self.ragged), np.int64)
         regular = np.delete(np.arange(len(self.cells[0])), ragged - self._first) + self._first
         return int(np.concatenate([regular, ragged])[index])
+
+
+def _require_closed_quotes(text: bytes, rows: int) -> None:
+    """A quoted remark may run over a few lines, but a stray quote would swallow spikes."""
+    if quotes := text.count(b'"'):
+        lines = text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+        if lines - rows > (0 if quotes % 2 else MOST_QUOTED_LINES):
+            raise InputError(f'a stray quote (") joins {lines - rows + 1:,} lines into one cell')
 
 
 def _split(line: str, delimiter: str) -> list[str]:

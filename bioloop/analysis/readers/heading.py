@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice
 
 from bioloop.analysis.readers.cells import Row, first_rows
 from bioloop.errors import InputError
@@ -21,7 +20,7 @@ _ELECTRODE = [
     f"(?:{name}){_SUFFIX}" for name in ("electrode|elec", "channel|chan|ch", "unit|neuron")
 ]
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(?:[eE][-+]?\d+)?")
-_LABEL = re.compile(r"[A-Za-z_]*\d[\w]*(?:\.0*)?")
+_LABEL = re.compile(r"[A-Za-z_]*\d\w*(?:\.\d*0(?:e\+0\d)?)?")
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,11 @@ class Heading:
 
 
 def find_heading(text: bytes) -> Heading:
-    for row in first_rows(text):
-        if heading := _named(row):
+    rows = {(row.number, row.delimiter): row for row in first_rows(text)}
+    for row in rows.values():
+        if heading := _named(row, rows.get((row.number + 1, row.delimiter))):
             return heading
-    if heading := _unnamed(text):
+    if heading := _unnamed(list(rows.values())):
         return heading
     first_line = text[:80].decode(errors="replace").strip().splitlines()[:1]
     raise InputError(
@@ -48,7 +48,7 @@ def find_heading(text: bytes) -> Heading:
     )
 
 
-def _named(row: Row) -> Heading | None:
+def _named(row: Row, below: Row | None) -> Heading | None:
     names = [_plain(cell) for cell in row.cells]
 
     def matching(pattern: str | re.Pattern[str]) -> list[int]:
@@ -69,6 +69,9 @@ def _named(row: Row) -> Heading | None:
             f"the unit of column {row.cells[time]!r} is not known; give times in s, ms or us"
         )
     well = next(iter(matching("well" + _SUFFIX)), None)
+    unit_below = below.cells[time] if below and time < len(below.cells) else ""
+    if (scale := _per_second(f"time {_plain(unit_below)}")) and units[time] in (None, scale):
+        return Heading(row, row.number + 2, time, electrodes[0], well, scale)
     return Heading(row, row.number + 1, time, electrodes[0], well, units[time])
 
 
@@ -80,10 +83,10 @@ def _is_prose(row: Row) -> bool:
     )
 
 
-def _unnamed(text: bytes) -> Heading | None:
+def _unnamed(candidates: list[Row]) -> Heading | None:
     """Two columns with no heading are clear if only one of them holds fractions."""
     for delimiter in ";\t|, ":
-        rows = list(islice((row for row in first_rows(text) if row.delimiter == delimiter), 50))
+        rows = [row for row in candidates if row.delimiter == delimiter][:50]
         for time in (0, 1):
             if (
                 rows

@@ -80,9 +80,8 @@ def _spike_rows(text: bytes, heading: Heading) -> tuple[list[pa.ChunkedArray], R
     times, electrodes = columns.cells[:2]
     no_time, no_electrode = pc.equal(times, ""), pc.equal(electrodes, "")
     leading = columns.cells[int(heading.electrode < heading.time)]
-    remark = pc.or_(
-        pc.starts_with(leading, "# "), _words_alone(leading, pc.xor(no_time, no_electrode))
-    )
+    comment = pc.or_(pc.starts_with(leading, "# "), pc.equal(leading, "#"))
+    remark = pc.or_(comment, _words_alone(leading, pc.xor(no_time, no_electrode)))
     if heading.first_data_row > heading.row.number:
         remark = pc.or_(remark, pc.equal(times, heading.row.cells[heading.time]))
     is_spike = pc.invert(pc.or_(remark, pc.and_(no_time, no_electrode)))
@@ -105,7 +104,9 @@ def _spike_rows(text: bytes, heading: Heading) -> tuple[list[pa.ChunkedArray], R
 
 def _words_alone(cells: pa.ChunkedArray, alone: pa.ChunkedArray) -> pa.ChunkedArray:
     """A line of prose, such as a footer. A lone number or label is half a spike, and is refused."""
-    return pc.and_(alone, pc.match_substring_regex(pc.if_else(alone, cells, ""), r"^#|\pL{3}.* "))
+    return pc.and_(
+        alone, pc.match_substring_regex(pc.if_else(alone, cells, ""), r"^#|^```|\pL{3}.* ")
+    )
 
 
 def _times(cells: pa.ChunkedArray, heading: Heading, refuse: Refuse) -> NDArray[np.float64]:
