@@ -22,6 +22,8 @@ from bioloop.rig.slots import SlotGrid
 
 SYNC_EXCHANGES = 8
 STOP_WAIT_US = 1_000_000
+# A device may report a spike late, but one older than this is from another clock.
+LATEST_SPIKE_US = 10_000_000
 # In virtual time a wait costs the culture nothing, and the agent may have much to compute.
 VIRTUAL_PATIENCE = 30
 # What a serial line is sized for: a lively culture, and artifacts near each pulse.
@@ -55,7 +57,7 @@ class RemoteDriver(Driver):
         self._wait_us = round(patience.reply_wait_ms * 1000)
         self._timeout_us = round(patience.timeout_s * 1e6)
         self._command = Command(0, 0, 0, 0)
-        self._read_until_us = 0
+        self._read_until_us = self._reported_until_us = 0
         self._due_us = 0
         self._failing_since_us: int | None = None
         self._fault: Fault | None = None
@@ -209,14 +211,15 @@ class RemoteDriver(Driver):
         times_us, electrodes = report.spikes
         if len(times_us):
             times = times_us.tolist()
-            if times[0] < 0 or times[-1] >= report.end_us or times != sorted(times):
+            earliest_us = max(0, self._reported_until_us - LATEST_SPIKE_US)
+            if times[0] < earliest_us or times[-1] >= report.end_us or times != sorted(times):
                 raise Fault("its spike times are out of order, as after a clock reset")
             if max(electrodes.tolist()) >= self.info.geometry.count:
                 raise Fault("it reported a spike on an electrode that it does not have")
 
     def _reply(self, report: Report) -> Reply:
         _, _, start_us, end_us, status, spikes, pulses, unconfirmed, self.counts, reason = report
-        unsettled = self._unsettled
+        self._reported_until_us, unsettled = end_us, self._unsettled
         while unsettled and unsettled[0][0] < end_us:
             unsettled.popleft()
         sequence = self._command.sequence
@@ -245,25 +248,26 @@ def _positive(options: Mapping[str, object], key: str, default: float) -> float:
     return value
 
 
-def open_driver(request: DriverRequest) -> RemoteDriver:
+def open_link(request: DriverRequest) -> Link:
     options, serial = request.options, request.spec.strip().lower().startswith("serial")
     known = ["baud" if serial else "keys", *(option.name for option in fields(Patience))]
     if unknown := sorted(options.keys() - known):
         raise InputError(
             f"array {request.spec} has no setting driver.{unknown[0]}; it has {', '.join(known)}"
         )
-    scale = VIRTUAL_PATIENCE if request.fast else 1
-    patience = Patience(
-        _positive(options, "reply_wait_ms", Patience.reply_wait_ms * scale),
-        _positive(options, "timeout_s", Patience.timeout_s),
-    )
-    link: Link
     if serial:
         from bioloop.protocol.serial_line import DEFAULT_BAUD, open_serial
 
-        link = open_serial(request.spec, round(_positive(options, "baud", DEFAULT_BAUD)))
-    else:
-        endpoint = Endpoint.parse(request.spec)
-        path = Path(str(options["keys"])) if "keys" in options else None
-        link = HostLink(endpoint, keys_for(endpoint, "host", path))
-    return RemoteDriver(link, request.fast, patience)
+        return open_serial(request.spec, round(_positive(options, "baud", DEFAULT_BAUD)))
+    endpoint = Endpoint.parse(request.spec)
+    path = Path(str(options["keys"])) if "keys" in options else None
+    return HostLink(endpoint, keys_for(endpoint, "host", path))
+
+
+def open_driver(request: DriverRequest) -> RemoteDriver:
+    wait_ms = Patience.reply_wait_ms * (VIRTUAL_PATIENCE if request.fast else 1)
+    patience = Patience(
+        _positive(request.options, "reply_wait_ms", wait_ms),
+        _positive(request.options, "timeout_s", Patience.timeout_s),
+    )
+    return RemoteDriver(open_link(request), request.fast, patience)

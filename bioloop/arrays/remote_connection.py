@@ -12,8 +12,7 @@ from bioloop.rig.clock import NAP_US, Clock
 from bioloop.rig.driver import ArrayInfo
 
 HEARTBEAT_US = 500_000
-# The first tries come quickly, since ZeroMQ drops them until it has connected.
-FIRST_HELLO_WAIT_US, LAST_HELLO_WAIT_US = 5_000, 320_000
+HELLO_WAIT_US = 200_000
 # A device frees itself 2 s after its host has died.
 BUSY_WAIT_US = 2_500_000
 
@@ -36,12 +35,12 @@ class Connection:
         self._closing = threading.Event()
 
     def greet(self, timeout_us: int) -> ArrayInfo:
-        nonce, began_us, wait_us = secrets.randbits(63), self._clock.now_us(), FIRST_HELLO_WAIT_US
+        nonce, began_us = secrets.randbits(63), self._clock.now_us()
         busy = False
         while (now_us := self._clock.now_us()) < began_us + (BUSY_WAIT_US if busy else timeout_us):
             self._send(Kind.HELLO, nonce)
             while self._clock.now_us() < min(
-                now_us + wait_us + self.link.transfer_us(), began_us + 2 * timeout_us
+                now_us + HELLO_WAIT_US + self.link.transfer_us(), began_us + 2 * timeout_us
             ):
                 frame = self._next_frame(nonce)
                 if frame and frame.kind == Kind.WELCOME:
@@ -51,7 +50,6 @@ class Connection:
                     if problem != Problem.BUSY:
                         raise Fault(reason)
                     busy = True
-            wait_us = min(2 * wait_us, LAST_HELLO_WAIT_US)
         if busy:
             raise InputError(
                 f"array {self.link.address} is in use by another host; one controller at a time"

@@ -27,7 +27,7 @@ LONGEST_READ_US = 50_000
 LONGEST_VIRTUAL_READ_US = 10_000_000
 LONGEST_REST_US = 366 * DAY_US
 # Shorter waits are not worth interrupting to look at the link.
-LISTEN_EVERY_US = 2_000
+LISTEN_EVERY_US = 1_000
 
 
 class _Request(NamedTuple):
@@ -79,14 +79,15 @@ class Agent:
             while not interrupted():
                 self.step()
         except (Fault, InputError, OSError) as fault:
-            self._tell_host(f"the agent stopped: {fault}")
+            self.abandon_host(f"the agent stopped: {fault}")
             raise
-        self._tell_host("the agent was shut down")
+        self.abandon_host("the agent was shut down")
 
     def step(self) -> None:
         """Take in one frame or read the array once, which takes at most about 50 ms."""
         if not self._waiting:
-            self._listen(0 if self._reading else IDLE_READ_US)
+            idle_us = IDLE_READ_US if self._watchdog_us is None else LISTEN_EVERY_US
+            self._listen(0 if self._reading else idle_us)
         if self._watchdog_due():
             self._cut()
         if self._waiting:
@@ -211,7 +212,7 @@ class Agent:
     def _read(self, command: Command) -> Reply | None:
         """Cut short only to stop: a driver finishes each read before it takes another."""
         self._sequence += 1
-        self._listen_us = self._wall.now_us() + LISTEN_EVERY_US // 2
+        self._listen_us = self._wall.now_us() + LISTEN_EVERY_US
         self._array.send(Command(self._sequence, *command[1:]))
         reply = self._array.receive(self._must_stop)
         if reply is None:
@@ -222,7 +223,7 @@ class Agent:
 
     def _must_stop(self) -> bool:
         if not self._waiting and (wall_us := self._wall.now_us()) >= self._listen_us:
-            self._listen_us = wall_us + LISTEN_EVERY_US // 2
+            self._listen_us = wall_us + LISTEN_EVERY_US
             self._listen(0)
         if self._waiting:
             return self._waiting.frame.kind in (Kind.STOP, Kind.BYE, Kind.HELLO)
@@ -298,7 +299,7 @@ class Agent:
         body = messages.pack_error(problem, reason)
         self._link.send(pack_frame(Kind.ERROR, frame.token, frame.number, body))
 
-    def _tell_host(self, reason: str) -> None:
+    def abandon_host(self, reason: str) -> None:
         if self._host:
             self._link.peer = self._host.peer
             self._refuse(Frame(0, self._host.token, 0), Problem.DEVICE_FAULT, reason)

@@ -3,9 +3,9 @@
 import json
 import math
 import os
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import time_ns
 
 from bioloop.errors import InputError
 from bioloop.rig.array import DAY_US
@@ -42,7 +42,7 @@ class Ledger:
 
     def __init__(self, limits: Limits, now_us: int, path: Path | None) -> None:
         self._limits = limits
-        self._to_unix_us = time.time_ns() // 1000 - now_us
+        self._to_unix_us = time_ns() // 1000 - now_us
         self._bouts: list[Bout] = []
         self._current: Bout | None = None
         self._carried_nc = 0.0

@@ -22,6 +22,8 @@ DEFAULT_BAUD = 921_600
 BITS_PER_BYTE = 10
 MAX_ENCODED_BYTES = MAX_FRAME_BYTES + MAX_FRAME_BYTES // 254 + 1
 READ_BYTES = 65_536
+# The largest frame at the default speed fits. Endless noise is waited for no longer than this.
+LONGEST_TRANSFER_US = 12_000_000
 
 
 def delimit(frame: bytes) -> bytes:
@@ -92,7 +94,8 @@ class SerialLink(Link):
         return self._frames.popleft() if self._frames else None
 
     def transfer_us(self) -> int:
-        return round((self._last_sent_bytes + len(self._splitter.partial)) * 1e6 / self.bytes_per_s)
+        size = self._last_sent_bytes + len(self._splitter.partial)
+        return min(round(size * 1e6 / self.bytes_per_s), LONGEST_TRANSFER_US)
 
     def close(self) -> None:
         port, self._port = self._port, None

@@ -101,11 +101,10 @@ class _ZeroMqLink(Link):
 
 
 class HostLink(_ZeroMqLink):
-    """Reconnects by itself. Nothing is queued while it is down, so nothing stale arrives later."""
+    """Reconnects by itself. A command that was queued meanwhile arrives late, and is dropped."""
 
     def __init__(self, endpoint: Endpoint, keys: Keys | None = None) -> None:
         super().__init__(zmq.DEALER, endpoint, keys)
-        self._socket.immediate = 1
         if keys:
             self._socket.curve_serverkey = keys.peer_public
         try:

@@ -1,0 +1,81 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bioloop.cli.output import JsonOption, console, finish
+from bioloop.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+MAX_SECONDS = 600
+
+
+def command(
+    array: Annotated[str, typer.Option(metavar="SPEC", help="The array to check.")],
+    seconds: Annotated[float, typer.Option(help="How long to listen for noise.")] = 5.0,
+    fast: Annotated[bool, typer.Option("--fast", help="For an array in virtual time.")] = False,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="driver.KEY=VALUE", help="A setting of the driver."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure an array and its link, without stimulating."""
+    from bioloop.device.checkup import Checkup
+    from bioloop.device.serving import group_settings
+    from bioloop.loop.pacer import default_lead_us
+    from bioloop.session.arrays import open_array
+
+    if not 0.1 <= seconds <= MAX_SECONDS:
+        raise InputError(f"--seconds is {seconds:g}; allowed: 0.1 to {MAX_SECONDS}")
+    options = group_settings(settings or (), ["driver"])["driver"]
+    with (
+        console().status("Opening the array") as status,
+        open_array(array, fast=fast, options=options) as opened,
+    ):
+        checkup = Checkup(opened, default_lead_us)
+        status.update(f"Listening for {seconds:g} s")
+        result = checkup.identity() | {"noise": checkup.noise(seconds)}
+        # The spinner's thread would disturb the timing.
+        status.stop()
+        console().print("Timing the round trip and tick rates")
+        result |= {"round_trip_us": checkup.round_trip_us()} | checkup.tick_rates()
+    finish(result, as_json, lambda out: _show(result, out))
+
+
+def _show(result: dict[str, Any], out: "Console") -> None:
+    from rich.table import Table
+
+    def listed(numbers: list[int]) -> str:
+        return ", ".join(map(str, numbers)) or "none"
+
+    noise, trip, steps = result["noise"], result["round_trip_us"], result["capabilities"]
+    contact = f"{result['area_um2']} µm² of {result['material']}"
+    rate = f"{result['max_tick_hz']} Hz, before the game's and the policy's own time"
+    if result["max_tick_hz"] is None:
+        rate = "not measured in virtual time" if result["virtual_time"] else "NONE holds"
+    rows = {
+        "Array": f"{result['array']} ({'simulated' if result['simulated'] else 'LIVE'})",
+        "Electrodes": f"{result['electrodes']} in layout {result['layout']}; "
+        f"reserved: {listed(result['reserved'])}",
+        "Contacts": result["cannot_stimulate"] or contact,
+        "Rounding": f"{steps['current_step_ua']:g} µA; phases {steps['phase_step_us']} µs; "
+        f"times {steps['time_step_us']} µs",
+        "Limits": "\n".join(f"{name} {value:g}" for name, value in result["limits"].items()),
+        "Round trip": f"median {trip['median']:.0f} µs, p99 {trip['p99']:.0f}, "
+        f"worst {trip['max']:.0f}",
+        "At rest": f"median {noise['median_rate_hz']:g} spikes/s per electrode over "
+        f"{noise['seconds']:g} s; lost windows: {noise['lost_windows']}",
+        "Noisy": listed(noise["noisy_electrodes"]),
+        "No spike heard": listed(noise["silent_electrodes"]),
+        "Highest tick rate": rate,
+    }
+    for trial in result["tick_trials"]:
+        outcome = trial.get("refused") or f"{trial['late_ticks']} of {trial['ticks']} ticks late"
+        rows[f"  {trial['tick_hz']} Hz"] = outcome
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    for row in rows.items():
+        table.add_row(*row)
+    out.print(table)
