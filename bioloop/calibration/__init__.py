@@ -1,0 +1,1 @@
+"""What a culture does when stimulated: the procedures that find out, and what they keep."""

@@ -1,0 +1,123 @@
+"""Runs a pattern of probes on the array, and returns what was really sent and heard."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bioloop.calibration.patterns import Pattern, silence
+from bioloop.calibration.settings import TICK_US
+from bioloop.calibration.trials import Trials
+from bioloop.loop.engagement import Engagement, engage
+from bioloop.loop.health import Baseline, HealthMonitor
+from bioloop.loop.pacer import default_lead_us
+from bioloop.loop.stop import Stop
+from bioloop.record.dose import DoseLedger
+from bioloop.rig.array import Array
+from bioloop.rig.signals import Pulse, Reply, Spikes, Status
+from bioloop.rig.slots import Binner, SlotGrid
+
+Progress = Callable[[str, float, float], None]
+"""Given the stage's name, the seconds done, and the seconds planned in all."""
+
+TWIN_PROBES = "twin_probes"
+# Ticks that were lost, late or refused are made up for, up to this share of a stage.
+MOST_REPEATED = 0.5
+
+
+class Prober:
+    def __init__(
+        self, engagement: Engagement, slot_us: int, planned_s: float, progress: Progress | None
+    ) -> None:
+        self.engagement, self._pacer = engagement, engagement.pacer
+        self.geometry = self._pacer.array.info.geometry
+        # Health is judged on each slot's second half: artifacts that reach it are refused.
+        self.grid = SlotGrid(self._pacer.window_us[0], slot_us, slot_us // 2, slot_us)
+        self._planned_s, self._done_s, self._progress = planned_s, 0.0, progress
+        self._watch: tuple[HealthMonitor, Binner] | None = None
+
+    def listen(self, duration_s: float) -> tuple[Trials, Baseline]:
+        trials = self.run("baseline", duration_s, silence)
+        spikes, duration_us = trials.without_gaps()
+        return trials, Baseline.of(spikes, 0, duration_us, self.geometry.count)
+
+    def watch(self, baseline: Baseline, electrodes: Sequence[int]) -> None:
+        """From now on, stop if these electrodes run away or fall silent."""
+        binner = Binner(self.grid, electrodes, self.geometry.count)
+        self._watch = HealthMonitor(baseline, electrodes), binner
+
+    def run(self, stage: str, duration_s: float, pattern: Pattern) -> Trials:
+        """The record's events mark the stage with `STAGE_started` and `STAGE_ended`."""
+        pacer, self._stage = self._pacer, stage
+        while pacer.overdue():  # The sums between stages take time, and the array runs on.
+            self._exchange([])
+        replies: list[tuple[int, Reply]] = []
+        start_us = pacer.window_us[0]
+        wanted, spoilt = round(duration_s * 1e6 / pacer.period_us), 0
+        pacer.note(f"{stage}_started")
+        while len(replies) - spoilt < wanted:
+            replies.append(self._exchange(pattern(*pacer.window_us)))
+            reply = replies[-1][1]
+            if reply.status is Status.OK:
+                self._done_s += pacer.period_us / 1e6
+            elif (spoilt := spoilt + 1) > MOST_REPEATED * wanted + 10:
+                raise Stop(
+                    "link_lost" if reply.status is Status.LOST else "too_slow",
+                    f"{spoilt} of the last {len(replies)} ticks were lost, late or refused",
+                )
+        pacer.note(f"{stage}_ended")
+        slots_us = range(start_us, pacer.window_us[0], self.grid.slot_us)
+        replies.append(self._exchange([]))  # The last slot ends in the next tick.
+        return self._tabulate(slots_us, replies)
+
+    def _exchange(self, pulses: list[Pulse]) -> tuple[int, Reply]:
+        pacer, start_us = self._pacer, self._pacer.time_us
+        pacer.send(() if pacer.overdue() else pulses)
+        if self._progress:  # Between command and reply, where it cannot make a tick late.
+            self._progress(self._stage, min(self._done_s, self._planned_s), self._planned_s)
+        reply = pacer.receive()
+        pacer.check(reply)
+        if self._watch and reply.status is not Status.LOST:
+            monitor, binner = self._watch
+            counts = binner.count(reply.spikes, start_us, pacer.time_us)
+            monitor.add(2 * counts, pacer.period_us)
+        return start_us, reply
+
+    def _tabulate(self, slots_us: range, replies: list[tuple[int, Reply]]) -> Trials:
+        unknown_us, pulses = [], list[Pulse]()
+        for start_us, reply in replies:
+            pulses += reply.pulses
+            unknown_us += [(pulse.time_us, pulse.time_us + 1) for pulse in reply.unconfirmed]
+            # A late reply that holds pulses may have given them off the grid.
+            if reply.status is Status.LOST or (reply.status is Status.LATE and reply.pulses):
+                unknown_us.append((start_us, start_us + self._pacer.period_us))
+        columns = zip(*(reply.spikes for _, reply in replies), strict=True)
+        spikes = Spikes(*map(np.concatenate, columns))
+        trials = Trials.of(slots_us, self.geometry.count, spikes, pulses, unknown_us)
+        if not trials.known.any():
+            raise Stop("link_lost", "no slot was reported in full")
+        return trials
+
+
+@contextmanager
+def probing(
+    array: Array,
+    ledger: DoseLedger,
+    directory: Path,
+    description: dict[str, Any],
+    slot_us: int,
+    sites: int,
+) -> Iterator[Engagement]:
+    """An engagement whose ticks hold whole slots, with time to pulse `sites` in every one."""
+    period_us = max(1, round(TICK_US / slot_us)) * slot_us
+    pulses_per_s = sites * 1e6 / slot_us
+    array.driver.check_session(period_us, pulses_per_s)
+    lead_us = default_lead_us(array, period_us, pulses_per_s)
+    with engage(array, ledger, directory, description, period_us, lead_us) as engagement:
+        yield engagement
+
+
+def minutes_of(engagement: Engagement) -> float:
+    return engagement.pacer.tick * engagement.pacer.period_us / 60e6

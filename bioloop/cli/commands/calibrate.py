@@ -1,0 +1,87 @@
+"""bioloop calibrate"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bioloop.cli.output import JsonOption, console, finish
+from bioloop.errors import Fault, InputError
+
+CHANGED_EXIT = 3
+
+
+def command(
+    array: Annotated[str, typer.Option(metavar="SPEC", help="Such as sim:mature:1 or cl1.")],
+    culture: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Whose profile to keep. A live array needs one."),
+    ] = None,
+    drift: Annotated[
+        bool,
+        typer.Option(
+            "--drift", help="Only compare with the last calibration (30 s). Exit 3 if changed."
+        ),
+    ] = False,
+    fast: Annotated[bool, typer.Option("--fast", help="Virtual time, for simulations.")] = False,
+    seed: Annotated[int, typer.Option(help="For the order of the probes.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder for the record.")
+    ] = None,
+    settings_file: Annotated[
+        Path | None,
+        typer.Option("--settings", metavar="FILE.toml", help="As in calibration/settings.toml."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="calibration.KEY, driver.KEY, limits.KEY"),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Stimulate a live array unasked.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find out how a culture responds, and choose its electrodes. Takes about 3.5 minutes."""
+    from bioloop.calibration.display import ask, show_calibration, show_drift, showing_progress
+    from bioloop.calibration.report import REPORT
+    from bioloop.loop.stop import Stop, signal_for
+    from bioloop.overrides import apply
+    from bioloop.session.cultures import calibrate, check_culture
+
+    options: dict[str, Any] = {
+        "fast": fast,
+        "yes": yes or (sys.stdin.isatty() and ask),
+        "seed": seed,
+        "out": out,
+        "settings": apply(_read(settings_file) if settings_file else {}, assignments or []),
+    }
+    try:
+        if not drift:
+            with showing_progress(console()) as progress:
+                found = calibrate(array, culture, progress=progress, **options)
+            result = found.summary() | {"report": found.record / REPORT}
+            finish(result, as_json, lambda shown: show_calibration(found, shown))
+            found.require_wiring()
+        elif culture is None:
+            raise InputError("--drift needs --culture ID, to find the calibration to compare with")
+        else:
+            with showing_progress(console()) as progress:
+                check = check_culture(array, culture, progress=progress, **options)
+            finish(check.summary(), as_json, lambda shown: show_drift(check, shown))
+            check.raise_if_cut_short()
+            raise typer.Exit(0 if check.passed else CHANGED_EXIT)
+    except Stop as stop:
+        if (number := signal_for(stop.reason)) is None:
+            raise Fault(str(stop)) from None
+        console().print(f"bioloop: {stop}", soft_wrap=True)
+        raise typer.Exit(128 + number) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    from bioloop.overrides import merge
+
+    try:
+        return merge({}, tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read the settings in {path}: {error}") from None
