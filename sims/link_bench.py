@@ -31,15 +31,15 @@ from bioloop.rig.slots import SlotGrid
 TURNS = 10
 PERIOD_US, LEAD_US = 1_000, 5_000
 ELECTRODES = [9, 13, 18, 22, 41, 45, 50, 54]
-# Pulses each way, spikes and counts in one exchange.
-LOADS = {"1 kHz tick": (1, 2, 0), "40 Hz tick": (8, 20, 32)}
+# Pulses each way, and spikes, in one exchange.
+LOADS = {"1 kHz tick": (1, 2), "40 Hz tick": (8, 20)}
 
 
 def example(load):
-    pulse_count, spike_count, bins = LOADS[load]
+    pulse_count, spike_count = LOADS[load]
     pulses = [biphasic(5_000, site, 1.5, 160, Purpose.SENSORY) for site in ELECTRODES[:pulse_count]]
     spikes = Spikes(np.arange(spike_count), np.arange(spike_count, dtype=np.int32))
-    report = messages.Report(0, 1, 0, 1_000, Status.OK, spikes, pulses, (), np.arange(bins))
+    report = messages.Report(0, 1, 0, 1_000, Status.OK, spikes, pulses)
     return messages.Lease(0, 5_000, 6_000, 0, 1_000, pulses), report
 
 

@@ -97,9 +97,9 @@ class Served:
 
 
 @contextmanager
-def agent_process(*arguments, program=("-m", "bioloop", "serve"), env=None):
+def agent_process(*arguments, program=("-m", "bioloop", "serve"), env=None, python=sys.executable):
     """`bioloop serve` in a process of its own, once it listens."""
-    command = [sys.executable, *map(str, (*program, *arguments))]
+    command = [*map(str, (python, *program, *arguments))]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=env, **pipes) as process:
         try:

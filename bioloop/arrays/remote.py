@@ -125,7 +125,6 @@ class RemoteDriver(Driver):
         self._insist(Kind.BIN, lambda ack: messages.pack_bin(ack, grid, readout), self._timeout_us)
 
     def close(self) -> None:
-        self._fault = self._fault or Fault(f"array {self._address} is closed")
         self.connection.close()
 
     def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:

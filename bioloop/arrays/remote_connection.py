@@ -39,9 +39,7 @@ class Connection:
         busy = False
         while (now_us := self._clock.now_us()) < began_us + (BUSY_WAIT_US if busy else timeout_us):
             self._send(Kind.HELLO, nonce)
-            while self._clock.now_us() < min(
-                now_us + HELLO_WAIT_US + self.link.transfer_us(), began_us + 2 * timeout_us
-            ):
+            while self._clock.now_us() < now_us + HELLO_WAIT_US + self.link.transfer_us():
                 frame = self._next_frame(nonce)
                 if frame and frame.kind == Kind.WELCOME:
                     return self._accept(frame.token, frame.body)
@@ -61,6 +59,8 @@ class Connection:
 
     def ask(self, kind: Kind, body: bytes) -> None:
         """From now on only this request's report is taken in."""
+        if self._closing.is_set():
+            raise Fault("the connection is closed")
         self._number += 1
         with self._lock:
             self._send(kind, self._number, body)

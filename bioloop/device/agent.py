@@ -81,6 +81,7 @@ class Agent:
         except (Fault, InputError, OSError) as fault:
             self.abandon_host(f"the agent stopped: {fault}")
             raise
+        self._silence()
         self.abandon_host("the agent was shut down")
 
     def step(self) -> None:
@@ -196,11 +197,11 @@ class Agent:
         pulses = lease.pulses if first else ()
         if pulses or lease.read_until_us > self._read_us:
             until_us = min(lease.read_until_us, self._read_us + self._longest_read_us)
-            until_us = max(until_us, self._read_us)
+            until_us, admitted_us = max(until_us, self._read_us), self._array.gate.last_pulse_us
             reply = self._read(Command(0, lease.start_us, lease.end_us, until_us, pulses))
             if reply and reply.status in (Status.LATE, Status.REFUSED):
                 reading.status, reading.reason = reply.status, reply.reason
-            elif reply and pulses:
+            if self._array.gate.last_pulse_us != admitted_us and pulses:
                 host.backlog.expect(pulses)
         if self._read_us >= lease.read_until_us and not self._waiting:
             self._reading = None

@@ -8,7 +8,16 @@ import bioloop
 from bioloop.errors import InputError
 from bioloop.storage import write_atomically
 
-_SOURCES = ("__init__", "errors", "storage", "rig/*", "protocol/*", "arrays/*", "device/*")
+_SOURCES = (
+    "__init__",
+    "errors",
+    "overrides",
+    "storage",
+    "rig/*",
+    "protocol/*",
+    "arrays/*",
+    "device/*",
+)
 
 
 def write_bundle(path: Path) -> None:

@@ -7,13 +7,13 @@ import os
 import signal
 import sys
 import time
-import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bioloop import overrides
 from bioloop.arrays.registry import DriverRequest, open_driver
 from bioloop.device.agent import Agent
 from bioloop.device.guarded import GuardedArray
@@ -46,18 +46,12 @@ def say(message: str) -> None:
 
 
 def group_settings(settings: Sequence[str], groups: Sequence[str]) -> dict[str, dict[str, object]]:
-    """Sort GROUP.KEY=VALUE by group. A value that is not TOML is text."""
-    grouped: dict[str, dict[str, object]] = {group: {} for group in groups}
-    for setting in settings:
-        name, equals, text = (part.strip() for part in setting.partition("="))
-        group, _, key = name.partition(".")
-        if not (equals and key and group in grouped):
+    """Sort each GROUP.KEY=VALUE into its group."""
+    grouped = overrides.apply({group: {} for group in groups}, settings)
+    for name, values in grouped.items():
+        if name not in groups or not isinstance(values, dict):
             forms = " or ".join(f"{group}.KEY=VALUE" for group in groups)
-            raise InputError(f"--set {setting!r} is not of the form {forms}")
-        try:
-            grouped[group][key] = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
-            grouped[group][key] = text
+            raise InputError(f"--set {name} is not a setting of this command; use {forms}")
     return grouped
 
 

@@ -58,4 +58,4 @@ def unpack_frame(data: bytes) -> Frame:
         raise BadFrame("wrong marker or checksum")
     if version != VERSION:
         raise OtherVersion(f"protocol version {version} met version {VERSION}")
-    return Frame(kind, token, number, data[_HEADER.size : -4])
+    return tuple.__new__(Frame, (kind, token, number, data[_HEADER.size : -4]))

@@ -28,6 +28,9 @@ _SPIKE_BYTES = _TIME.itemsize + _ELECTRODE.itemsize
 _PURPOSES = tuple(Purpose)
 _STATUSES = {s.value: s for s in (Status.OK, Status.LATE, Status.LOST, Status.REFUSED)}
 
+# Skips a named tuple's own constructor, which would double the time per pulse.
+_new = tuple.__new__
+
 NO_COUNTS: NDArray[np.int64] = np.empty(0, np.int64)
 
 
@@ -75,8 +78,6 @@ def exchange_bytes(pulses: float, spikes: float) -> float:
 
 
 def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
-    if not pulses:
-        return b""
     pack = _PULSE.pack
     return b"".join(
         [
@@ -87,10 +88,7 @@ def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
 
 
 def _unpack_pulses(data: bytes) -> list[Pulse]:
-    if not data:
-        return []
-    # Skips the named tuple's own constructor, which would double the time per pulse.
-    new = tuple.__new__
+    new = _new
     try:
         return [
             new(Pulse, (time, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]))
@@ -107,11 +105,11 @@ def _fields(layout: struct.Struct, body: bytes, *, exact: bool = False) -> tuple
 
 
 def _pack_text(text: str) -> bytes:
-    return text.encode(errors="replace")[:MAX_REASON_BYTES] if text else b""
+    return text.encode(errors="replace")[:MAX_REASON_BYTES]
 
 
 def _unpack_text(data: bytes) -> str:
-    return printable(data.decode(errors="replace")) if data else ""
+    return printable(data.decode(errors="replace"))
 
 
 def printable(text: str) -> str:
@@ -120,14 +118,17 @@ def printable(text: str) -> str:
 
 
 def pack_command(lease: Lease) -> bytes:
-    return _COMMAND.pack(*lease[:5]) + _pack_pulses(lease.pulses)
+    ack, start_us, end_us, from_us, until_us, pulses = lease
+    head = _COMMAND.pack(ack, start_us, end_us, from_us, until_us)
+    return head + _pack_pulses(pulses) if pulses else head
 
 
 def unpack_command(body: bytes) -> Lease:
     ack, start_us, end_us, from_us, until_us = _fields(_COMMAND, body)
     if len(body) > _COMMAND.size + MAX_PULSES * _PULSE.size:
         raise BadFrame(f"a command of more than {MAX_PULSES} pulses")
-    return Lease(ack, start_us, end_us, from_us, until_us, _unpack_pulses(body[_COMMAND.size :]))
+    pulses = _unpack_pulses(body[_COMMAND.size :]) if len(body) > _COMMAND.size else []
+    return _new(Lease, (ack, start_us, end_us, from_us, until_us, pulses))
 
 
 def pack_stop(ack: int) -> bytes:
@@ -166,46 +167,38 @@ def unpack_bin(body: bytes, electrode_count: int) -> tuple[int, SlotGrid, list[i
 
 def pack_report(report: Report) -> bytes:
     received, sent, start, end, status, spikes, pulses, unconfirmed, counts, reason = report
-    text = _pack_text(reason)
-    sizes = len(text), len(counts), len(pulses), len(unconfirmed), len(spikes[0])
-    parts = [_REPORT.pack(received, sent, start, end, status, *sizes)]
-    if sizes[4]:
-        parts += spikes[0].astype(_TIME, copy=False).tobytes(), spikes[1].astype("<u2").tobytes()
-    if sizes[1]:
-        parts.append(counts.astype(_COUNT).tobytes())
-    parts += _pack_pulses(pulses), _pack_pulses(unconfirmed), text
-    return b"".join(parts)
+    times_us, electrodes = spikes
+    text = _pack_text(reason) if reason else b""
+    sizes = len(text), len(counts), len(pulses), len(unconfirmed), len(times_us)
+    body = _REPORT.pack(received, sent, start, end, status, *sizes)
+    if len(times_us):
+        body += np.asarray(times_us, _TIME).tobytes() + electrodes.astype(_ELECTRODE).tobytes()
+    if len(counts):
+        body += counts.astype(_COUNT).tobytes()
+    if pulses or unconfirmed:
+        body += _pack_pulses([*pulses, *unconfirmed])
+    return body + text
 
 
 def unpack_report(body: bytes) -> Report:
     received, sent, start, end, code, text, bins, sure, unsure, spike_count = _fields(_REPORT, body)
-    counts_at = _REPORT.size + spike_count * _SPIKE_BYTES
+    electrodes_at = _REPORT.size + spike_count * _TIME.itemsize
+    counts_at = electrodes_at + spike_count * _ELECTRODE.itemsize
     pulses_at = counts_at + bins * _COUNT.itemsize
-    unconfirmed_at = pulses_at + sure * _PULSE.size
-    text_at = unconfirmed_at + unsure * _PULSE.size
+    text_at = pulses_at + (sure + unsure) * _PULSE.size
     if text_at + text != len(body) or code not in _STATUSES:
         raise BadFrame("a report's length or status is wrong")
     spikes, counts = NO_SPIKES, NO_COUNTS
     if spike_count:
-        electrodes_at = _REPORT.size + spike_count * _TIME.itemsize
-        spikes = Spikes(
-            np.frombuffer(body, _TIME, spike_count, _REPORT.size).astype(np.int64),
-            np.frombuffer(body, _ELECTRODE, spike_count, electrodes_at).astype(np.int32),
-        )
+        times_us = np.frombuffer(bytearray(body[_REPORT.size : electrodes_at]), _TIME)
+        electrodes = np.frombuffer(body, _ELECTRODE, spike_count, electrodes_at).astype(np.int32)
+        spikes = _new(Spikes, (times_us, electrodes))
     if bins:
         counts = np.frombuffer(body, _COUNT, bins, counts_at).astype(np.int64)
-    return Report(
-        received,
-        sent,
-        start,
-        end,
-        _STATUSES[code],
-        spikes,
-        _unpack_pulses(body[pulses_at:unconfirmed_at]),
-        _unpack_pulses(body[unconfirmed_at:text_at]),
-        counts,
-        _unpack_text(body[text_at:]),
-    )
+    pulses = _unpack_pulses(body[pulses_at:text_at]) if sure or unsure else []
+    events = spikes, pulses[:sure], pulses[sure:], counts
+    reason = _unpack_text(body[text_at:]) if text else ""
+    return _new(Report, (received, sent, start, end, _STATUSES[code], *events, reason))
 
 
 def pack_error(problem: Problem, reason: str) -> bytes:

@@ -1,6 +1,5 @@
 """Frames over ZeroMQ: the host's DEALER connects to the device's ROUTER."""
 
-from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,7 @@ QUEUED_FRAMES = 32
 # Long enough for a last STOP or BYE to leave.
 LINGER_MS = 200
 # Plain integers: combining pyzmq's enum flags costs as much as a send.
-_NO_WAIT, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+_NO_WAIT, _MORE, _HAS_MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.RCVMORE)
 
 
 class Endpoint(NamedTuple):
@@ -78,22 +77,21 @@ class _ZeroMqLink(Link):
         if keys:
             socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
 
-    def _next_part(self, timeout_us: int) -> zmq.Frame | None:
+    def _next_part(self, timeout_us: int) -> bytes | None:
         if timeout_us != self._timeout_us:
             self._timeout_us = timeout_us
             self._socket.set(zmq.RCVTIMEO, -(-timeout_us // 1000))
         try:
-            return self._socket.recv(0, False)
+            return self._socket.recv()
         except zmq.Again:
             return None
 
-    def _only(self, part: zmq.Frame) -> bytes:
+    def _only(self, part: bytes) -> bytes:
         """A message of several parts is no frame."""
-        if not part.more:
-            return part.bytes
-        while part.more:
-            part = self._socket.recv(0, False)
-        return b""
+        while self._socket.get(_HAS_MORE):
+            self._socket.recv()
+            part = b""
+        return part
 
     def close(self) -> None:
         self._socket.close()
@@ -114,8 +112,10 @@ class HostLink(_ZeroMqLink):
             raise InputError(f"cannot connect to {endpoint}: {error.strerror}") from None
 
     def send(self, frame: bytes) -> None:
-        with suppress(zmq.Again):
+        try:
             self._socket.send(frame, _NO_WAIT)
+        except zmq.Again:
+            return
 
     def receive(self, timeout_us: int) -> bytes | None:
         part = self._next_part(timeout_us)
@@ -159,8 +159,8 @@ class DeviceLink(_ZeroMqLink):
         sender = self._next_part(timeout_us)
         if sender is None:
             return None
-        self.peer = sender.bytes
-        return self._only(self._socket.recv(0, False))
+        self.peer = sender
+        return self._only(self._socket.recv())
 
     def close(self) -> None:
         if self._authenticator:
