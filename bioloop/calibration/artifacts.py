@@ -24,7 +24,7 @@ RINGING_BIN_US = 500
 
 
 def blank_for(tail_us: int) -> int:
-    return max(SHORTEST_BLANK_US, round((1 + MARGIN_SHARE) * tail_us) + MARGIN_US)
+    return max(SHORTEST_BLANK_US, round(round((1 + MARGIN_SHARE) * tail_us) + MARGIN_US, -2))
 
 
 def _background(trials: Trials, in_play: bool) -> Floats:

@@ -49,12 +49,19 @@ class Channel:
         self, candidates: Sequence[int], count: int, avoided: Collection[int]
     ) -> list[int]:
         """Adds the site that gains most, net of the readout lost. Ties keep the given order."""
-        chosen: list[int] = []
-        left = list(candidates)
-        while left and len(chosen) < count:
+
+        def best_beside(others: list[int]) -> int:
+            left = [site for site in candidates if site not in others]
             wanted = [site for site in left if site not in avoided] or left
-            chosen.append(max(wanted, key=lambda site: self.bits([*chosen, site])))
-            left.remove(chosen[-1])
+            return max(wanted, key=lambda site: self.bits([*others, site]))
+
+        chosen: list[int] = []
+        for _ in range(min(count, len(candidates))):
+            chosen.append(best_beside(chosen))
+        # An early choice may be the very electrode that later ones would have answered on.
+        for site in list(chosen):
+            chosen.remove(site)
+            chosen.append(best_beside(chosen))
         return chosen
 
     def feedback_sites(

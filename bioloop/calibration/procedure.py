@@ -1,6 +1,6 @@
 """The calibration: listen, search for sites, choose, and probe the choice as play will."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -30,8 +30,8 @@ BASELINE_LENGTHS = (1, 3)
 SURVEY_SHARES, CURVE_SHARE, TRIAL_SHARE = (0.08, 0.24, 0.22), 0.22, 0.24
 MOST_CANDIDATES = 96
 SHORTLIST_FACTOR = 1.6
-FEWEST_SITES = 3
-"""Two to encode and one for feedback."""
+FEWEST_ENCODING = 2
+FEWEST_SITES = FEWEST_ENCODING + 1
 COUNTED_SHARE = 0.99
 """Of the evoked spikes, by the end of the counting window."""
 PAUSES_S = 5
@@ -128,23 +128,23 @@ class _Procedure:
     def run(self, prober: Prober) -> None:
         self._prober, geometry = prober, prober.geometry
         for length in BASELINE_LENGTHS:
-            quiet, self.baseline = prober.listen(length * self.settings.baseline_s)
-            verdict = self._judge(quiet)
+            quiet, baseline = prober.listen(length * self.settings.baseline_s)
+            self.baseline, verdict = baseline, self._judge(quiet)
             if verdict.firing or self.settings.force:
                 break
-        self._rates_hz = np.array(self.baseline.rates_hz)
+        self._rates_hz = np.array(baseline.rates_hz)
         self.conditions = conditions(geometry, [quiet], artifacts.SHORTEST_BLANK_US)
         if not verdict.firing:
             self.objections.append(f"no cells can be heard: {'; '.join(verdict.reasons)}")
             if not self.settings.force:
                 return
-        prober.watch(self.baseline, geometry.usable)
+        prober.watch(baseline, geometry.usable)
         candidates = spread_out(geometry, self._rates_hz, MOST_CANDIDATES)
         self.search = search = Search(prober, self.stimulus, quiet, candidates, self._random)
         try:
             self._survey(search, candidates, verdict)
             if self.settings.force or not self.objections:
-                self._wire(search, self.baseline)
+                self._wire(search, baseline)
         except ArtifactsTooLong:
             self.objections.append(_too_long(search, self.stimulus.slot_us))
 
@@ -182,7 +182,7 @@ class _Procedure:
         by_rate = sorted(search.ceilings_ua, key=lambda site: self._rates_hz[site])
         sites = [site for site in by_rate if self.objections or site in search.responsive]
         sites = sound if len(sound := search.sound(sites)) >= FEWEST_SITES else sites
-        most = max(2, min(len(sites) - 1, len(usable) // 2 - 1))
+        most = max(FEWEST_ENCODING, min(len(sites) - 1, len(usable) // 2 - 1))
         shortlist = search.channel(search.links).best_sites(
             sites, min(self.shortlisted, most), search.triggers
         )
@@ -194,6 +194,7 @@ class _Procedure:
         encoding = sorted(in_play.best_sites(shortlist, settings.encoding_sites, search.triggers))
         ranges_ua = {site: ranges_ua[site] for site in encoding}
         spare = [site for site in sites if site not in encoding]
+        spare = [site for site in spare if site not in search.triggers] or spare
         links = search.links.copy()
         links[encoding] = in_play.links[encoding]
         feedback = Channel(links, in_play.noise).feedback_sites(
@@ -203,7 +204,7 @@ class _Procedure:
         unstimulated = sorted(set(usable) - {*encoding, *feedback})
         self._prober.watch(baseline, unstimulated)
         probes = search.run(TWIN_PROBES, settings.twin_probes_s, self._play(ranges_ua), True)
-        self._note_conditions(search, probes, [*encoding, *feedback])
+        self.conditions = search.conditions()
         readout = self._readout(in_play, encoding, unstimulated)
         if not readout:
             self.objections.append("every electrode left to read is dead, noisy or ringing")
@@ -224,6 +225,12 @@ class _Procedure:
         )
         self.wiring = replace(wiring, count_until_us=self._count_until_us(probes, wiring, weights))
         self.references = references(probes, self.wiring, weights)
+        if len(self.references) < FEWEST_ENCODING and not self.objections:
+            self.objections.append(
+                f"it does not respond at play rates: {len(self.references)} of the chosen sites "
+                f"do, and play needs {FEWEST_ENCODING}"
+            )
+            self.wiring = self.wiring if settings.force else None
         self.bits = round(in_play.bits(encoding, unread), 3)
 
     def _play(self, ranges_ua: Mapping[int, tuple[float, float]]) -> Pattern:
@@ -231,12 +238,6 @@ class _Procedure:
         range_hz = min(self.settings.min_frequency_hz, highest_hz), highest_hz
         phase_us = self.stimulus.phase_us
         return play_like(self._prober.grid, ranges_ua, range_hz, phase_us, self._random)
-
-    def _note_conditions(self, search: Search, probes: Trials, stimulated: Sequence[int]) -> None:
-        self.conditions = search.conditions()
-        for electrode in artifacts.ringing(probes, search.blank_us) - set(stimulated):
-            if self.conditions[electrode] != "reserved":
-                self.conditions[electrode] = "ringing"
 
     def _readout(self, channel: Channel, encoding: list[int], free: list[int]) -> list[int]:
         linked = channel.links[encoding].sum(0) > 0

@@ -35,6 +35,15 @@ class Responses:
         """The links that stand out even among so many pairs."""
         return np.asarray(self.p_value < FALSE_RESPONSE_P / self.p_value.size)
 
+    def or_clearer(self, other: "Responses") -> "Responses":
+        """Pair by pair. Looking twice doubles the chance of a fluke."""
+        ours = self.p_value <= other.p_value
+        return Responses(
+            np.where(ours, self.chance, other.chance),
+            np.where(ours, self.error, other.error),
+            2 * np.minimum(self.p_value, other.p_value),
+        )
+
 
 def _at_least(seen: Floats, expected: Floats) -> Floats:
     """The Poisson chance of so many events or more."""

@@ -32,7 +32,7 @@ class Stored(BaseModel):
 
 
 class Curve(Stored):
-    """Spikes evoked per pulse on all of a site's targets, at each amplitude."""
+    """Spikes evoked per pulse at each amplitude, on the site's targets off the shortlist."""
 
     amplitudes_ua: tuple[float, ...]
     spikes: tuple[float, ...]

@@ -47,6 +47,7 @@ class Search:
         self.following: dict[int, float] = {}
         self._slow_stages: list[Trials] = []
         self._answering: set[int] = set()
+        self._ringing: set[int] = set()
         self._saturated: set[int] = set()
         self._burst_chances = dict.fromkeys(candidates, 0.0)
 
@@ -56,7 +57,10 @@ class Search:
 
     def conditions(self) -> list[Condition]:
         geometry = self._prober.geometry
-        return conditions(geometry, self.stages, self.blank_us, self.responsive, self._answering)
+        found = conditions(geometry, self.stages, self.blank_us, self.responsive, self._answering)
+        for electrode in self._ringing.intersection(geometry.usable):
+            found[electrode] = "ringing"
+        return found
 
     def sound(self, electrodes: Sequence[int]) -> list[int]:
         found = self.conditions()
@@ -92,13 +96,14 @@ class Search:
             )
 
     def range_ua(self, site: int) -> tuple[float, float]:
-        """Narrowed only where the curve is clear: a needless cut would cost signal."""
+        """Narrowed only where the curve is clear, and misses no target that was itself pulsed."""
         curve = self.curves[site]
         levels_ua, spikes, errors = map(np.array, (curve.amplitudes_ua, curve.spikes, curve.errors))
-        if spikes[-1] <= 3 * errors[-1]:
+        unseen = self.links[site, list(self.curves)].sum() > FOOT_SHARE * self.links[site].sum()
+        if unseen or spikes[-1] <= 3 * errors[-1]:
             return curve.amplitudes_ua[0], curve.amplitudes_ua[-1]
         plateau = spikes - errors >= PLATEAU_SHARE * (spikes[-1] + errors[-1])
-        high_ua = levels_ua[plateau].min(initial=levels_ua[-1])
+        high_ua = levels_ua[1:][plateau[1:]].min(initial=levels_ua[-1])
         foot = np.logical_and.accumulate(spikes + errors <= FOOT_SHARE * spikes[-1])
         return float(levels_ua[foot].max(initial=levels_ua[0])), float(high_ua)
 
@@ -125,6 +130,8 @@ class Search:
         self.tail_us = max(self.tail_us, artifacts.tail_us(trials, self._prober.geometry, in_play))
         if 2 * self.blank_us > trials.slot_us:
             raise ArtifactsTooLong
+        if in_play:  # Only play gives one site enough pulses to tell.
+            self._ringing |= artifacts.ringing(trials, self.blank_us)
         return trials
 
     def sites(self) -> list[Site]:
@@ -164,6 +171,9 @@ class Search:
         sites = np.array(list(self.ceilings_ua))
         strong_ua = {s: min(ua, self._stimulus.level(1)) for s, ua in self.ceilings_ua.items()}
         found = responses.site_responses(self._slow_stages, strong_ua, self.blank_us)
+        if strong_ua != self.ceilings_ua:  # Some cells answer only the strongest pulses.
+            strongest = responses.site_responses(self._slow_stages, self.ceilings_ua, self.blank_us)
+            found = found.or_clearer(strongest)
         self.links[sites] = found.links
         self.responsive = set(sites[found.certain.any(1)].tolist())
         self._answering = set(np.flatnonzero(found.certain.any(0)).tolist())

@@ -100,4 +100,5 @@ class Stimulus:
         return cls(tuple((steps * step_ua).round(6).tolist()), phase_us, slot_us)
 
     def level(self, from_top: int) -> float:
-        return self.levels_ua[max(0, len(self.levels_ua) - 1 - from_top)]
+        """Counted as if there were all four."""
+        return self.levels_ua[round((len(self.levels_ua) - 1) * (1 - from_top / (LEVELS - 1)))]

@@ -111,6 +111,17 @@ class Dish:
         write_stored(directory / "drift.json", found)
         return found
 
+    def save_to(self, directory: Path) -> None:
+        """Keep a simulated culture that has no id beside its session, for `restore`."""
+        if self._simulation and not self.profile:
+            self._simulation.save(directory / SIMULATED_CULTURE)
+
+    def restore(self, directory: Path) -> None:
+        """Go on with the dish as that session left it, if it was kept."""
+        if self._simulation and (directory / SIMULATED_CULTURE).exists():
+            self._simulation = type(self._simulation).load(directory / SIMULATED_CULTURE)
+            self.array = _on_new_clock(self._simulation, self.array, self.array.info.virtual_time)
+
     def save(self) -> None:
         """Keep a named simulated culture as it is now, so that it is the same dish tomorrow."""
         if self._allowed and self.profile and self._simulation:
@@ -256,11 +267,11 @@ def check_culture(
     settings: Mapping[str, object] | None = None,
     progress: Progress | None = None,
 ) -> DriftCheck:
-    """Compare the culture's responses with its calibration. Takes `calibrate`'s options."""
+    """Compare the culture's responses with its calibration. It takes the options of `calibrate`.
+
+    The pulses are the calibration's own, so one file of settings can serve both calls.
+    """
     given, folder = parse(CalibrationFile, settings or {}), Path(out) if out else None
-    given.calibration.refuse_unused(
-        CalibrationSettings.model_fields, "on a drift check", "calibration."
-    )
     calibration = Profile.load(culture).require_calibration()
     with _taken_up(array, culture, fast, yes, seed, folder, given) as dish:
         return dish.check_drift(calibration, seed, progress, folder)

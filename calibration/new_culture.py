@@ -1,0 +1,37 @@
+"""Calibrate a culture for the first time, and start its history with a note.
+
+    python calibration/new_culture.py sim:mature:1 demo-a --note "E15.5 cortex, DIV 21" --fast
+
+Other options go to `bioloop calibrate`, whose exit code this returns.
+"""
+
+import argparse
+import subprocess
+import sys
+
+BIOLOOP = [sys.executable, "-m", "bioloop"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("array", help="a SPEC, such as cl1 or tcp://HOST:PORT")
+    parser.add_argument("culture", help="an id that no other culture has")
+    parser.add_argument("--note", help="cell type, plating date, dish number")
+    given, options = parser.parse_known_args()
+
+    look_up = [*BIOLOOP, "cultures", "--", given.culture]
+    if subprocess.run(look_up, capture_output=True).returncode == 0:
+        parser.error(f"culture {given.culture!r} exists; use daily_check.py, or another id")
+    dish = [f"--array={given.array}", f"--culture={given.culture}"]
+    code = subprocess.call([*BIOLOOP, "calibrate", *dish, *options])
+    # A dish that was refused has a history too, and the note belongs in it.
+    if given.note and subprocess.run(look_up, capture_output=True).returncode == 0:
+        note = [*BIOLOOP, "cultures", f"--note={given.note}", "--", given.culture]
+        code = subprocess.call(note, stdout=subprocess.DEVNULL) or code
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
