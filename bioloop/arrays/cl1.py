@@ -19,7 +19,6 @@ from bioloop.rig.geometry import Geometry, standard_grid
 from bioloop.rig.limits import electrode_capacity_nc
 from bioloop.storage import home
 
-SOURCE_FACTORY = "bioloop.arrays.cl1_source:CultureSource"
 # In real time the lead also covers building the plans, and cl-sdk's clock moves in 200 µs steps.
 REAL_TIME = Capabilities(time_step_us=FRAME_US, min_lead_us=1000, update_cost_us=200)
 VIRTUAL_TIME = Capabilities(time_step_us=FRAME_US, min_lead_us=NOTICE_US)
@@ -78,6 +77,8 @@ def open_driver(request: DriverRequest) -> Cl1Driver:
     # cl-sdk starts a web server unless told not to, and takes unset variables from any .env file.
     os.environ["CL_SDK_VISUALISATION"] = "0"
     os.environ["CL_SDK_ACCELERATED_TIME"] = "1" if request.fast else "0"
+    # Its recorder warns of its own file format, which we only ever read with h5py.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:serializing objects with pickle")
     import cl
 
     simulated = bool(cl.is_simulator())
@@ -85,6 +86,8 @@ def open_driver(request: DriverRequest) -> Cl1Driver:
         wanted = request.spec if culture_spec else "--fast"
         raise InputError(f"{wanted} needs the vendor's simulator, and this is a real CL1")
     geometry = options.geometry(simulated)
+    if culture_spec:
+        from bioloop.arrays.cl1_source import CultureSource
 
     with ExitStack() as held, vendor_errors("open"):
         if simulated:
@@ -93,7 +96,7 @@ def open_driver(request: DriverRequest) -> Cl1Driver:
         else:
             held.callback(claim_hardware("cl1").release)
         if culture_spec:
-            cl.sim.set_simulator_data_source(SOURCE_FACTORY, config={"culture": culture_spec})
+            cl.sim.set_simulator_data_source(CultureSource, config={"culture": culture_spec})
         elif simulated:
             print(
                 "bioloop: SIMULATED. This `cl` package is the vendor's simulator, not a CL1. "
@@ -109,7 +112,7 @@ def open_driver(request: DriverRequest) -> Cl1Driver:
             held.callback(recording.stop)
             print(f"bioloop: the vendor's recording is {recording.path}", file=sys.stderr)
         info = ArrayInfo(
-            f"cl1:{culture_spec}" if culture_spec else "cl1 (simulator)" if simulated else "cl1",
+            f"cl1:{culture_spec}" if culture_spec else "cl1 simulator" if simulated else "cl1",
             geometry,
             simulated,
             request.fast,

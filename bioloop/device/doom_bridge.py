@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -47,8 +47,13 @@ class BridgeSettings:
     """Slots counted for one reply. Three keep up with the trainer's 10 steps a second."""
     quiet_ms: float = 200.0
     """All pulses end this long after the trainer's last datagram."""
+    unread: Sequence[int] = ()
+    """Left out of the counts: the electrodes that calibration calls ringing or noisy."""
 
     def __post_init__(self) -> None:
+        unread = self.unread
+        if not (isinstance(unread, list | tuple) and all(type(number) is int for number in unread)):
+            raise InputError(f"unread is {unread!r}; allowed: a list of electrodes, such as [13]")
         window_ms = self.slot_ms * self.window_slots
         if not (self.slot_ms >= 5 and self.blank_ms >= 1 and self.window_slots >= 1):
             raise InputError(
@@ -135,6 +140,7 @@ class _Bridge:
         self.summary = BridgeSummary(array.info.simulated)
         self._grid = _grid_for(array, settings)
         self._binner = Binner(self._grid, READOUT, array.info.geometry.count)
+        self._is_read = ~np.isin(READOUT, settings.unread)
         self._planner = PulsePlanner(self._grid, ENCODING, PHASE_US)
         self._stimulation: Stimulation | None = None
         self._bursts: dict[int, _Burst] = {}
@@ -254,7 +260,7 @@ class _Bridge:
         elif reply.status is not Status.OK:
             self.summary.bad_slots += 1
         elif step := self._step:
-            step.counts += self._binner.count(reply.spikes, start_us, end_us)
+            step.counts += self._binner.count(reply.spikes, start_us, end_us) * self._is_read
             step.slots += 1
             step.with_feedback |= any(pulse.purpose is Purpose.FEEDBACK for pulse in pulses)
             if step.slots == self._settings.window_slots:
