@@ -6,6 +6,13 @@ __version__ = "0.1.0"
 
 # Loaded on first use: `bioloop --help` and the device agent must not pay for torch.
 _PUBLIC = {
+    "run": "bioloop.session.run",
+    "replay": "bioloop.session.replay",
+    "calibrate": "bioloop.session.cultures",
+    "open_array": "bioloop.session.arrays",
+    "load_session": "bioloop.record.session",
+    "analyze": "bioloop.analysis.analyze",
+    "PPOConfig": "bioloop.policy.config",
     "InputError": "bioloop.errors",
     "Fault": "bioloop.errors",
 }

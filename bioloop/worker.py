@@ -35,6 +35,10 @@ class Channel:
         """The child's end of a `Worker`."""
         return cls(socket.socket(fileno=int(sys.argv[1])))
 
+    @property
+    def backed_up(self) -> bool:
+        return bool(self._unsent)
+
     def post(self, message: object, wait: bool = False) -> None:
         self._unsent += msgpack.packb(message)
         self.push(wait)

@@ -23,6 +23,16 @@ def console(*, stderr: bool = True) -> "Console":
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def leave_after(stop_reason: str, detail: str) -> None:
+    """Exit as a shell expects: 128 plus the number for a signal, and 1 for any other early stop."""
+    from bioloop.loop.stop import signal_for
+
+    if stop_reason != "completed":
+        console().print(f"bioloop: {detail}", soft_wrap=True)
+        number = signal_for(stop_reason)
+        raise typer.Exit(128 + number if number else 1)
+
+
 def finish(result: Mapping[str, object], as_json: bool, show: Callable[["Console"], None]) -> None:
     """Show the result to a person, and with `--json` also print it for a program."""
     show(console(stderr=as_json))

@@ -1,7 +1,7 @@
 """One recorded stretch on the array, and the order in which it ends."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +22,8 @@ class Engagement:
     stop_detail: str = ""
     results: dict[str, Any] = field(default_factory=dict)
     """Whatever is put here goes into the record's manifest."""
+    on_stopped: Callable[[], None] | None = None
+    """Called once stimulation has stopped, and before the record closes."""
 
 
 @contextmanager
@@ -55,6 +57,8 @@ def engage(
                     engagement.pacer.finish()
             finally:
                 gc.unfreeze()
+                if engagement.on_stopped:
+                    engagement.on_stopped()
                 _close(recorder, engagement)
 
 

@@ -65,6 +65,15 @@ class Pacer:
         start_us = self.time_us + self.lead_us
         return start_us, start_us + self.period_us
 
+    @property
+    def allowed_us(self) -> float:
+        """How long stimulation may go on before the session's or the day's limit."""
+        limits, first_us = self.array.limits, self.array.gate.first_pulse_us
+        so_far_us = 0 if first_us is None else self.window_us[0] - first_us
+        # Whole seconds, so that the ledger's wall-clock arithmetic cannot move a day's last tick.
+        today_s = int(60 * self._ledger.minutes_left(limits) + 1e-4)
+        return max(0, min(60e6 * limits.session_minutes - so_far_us, 1e6 * today_s))
+
     def start(self) -> None:
         """Start the ticks. The first window begins on one of the device's time steps."""
         self._allowance = Allowance(self.array, self._ledger, str(self.recorder.directory))
@@ -86,7 +95,6 @@ class Pacer:
         self._allowance.cover(self.time_us, pulses)
         start_us, end_us = self.window_us
         self.array.send(Command(self.tick, start_us, end_us, end_us - self.lead_us, pulses))
-        self.recorder.flush_if_due()
 
     def receive(self) -> Reply:
         """Wait for the tick to end, and move on to the next."""
@@ -99,11 +107,15 @@ class Pacer:
         self.statuses[reply.status] += 1
         if reply.status is Status.OK:
             self._outage_us = 0
+            if reply.reason:
+                self.note("array_notice", reply.reason)
         elif reply.status is Status.REFUSED:
             self.note("refused", reply.reason)
             self._refusals_us.append(self.time_us)
         else:
             self._outage_us += self.period_us
+            if reply.status is Status.LOST:
+                self.note("lost", reply.reason)
         self.tick += 1
         self.time_us += self.period_us
         return reply
@@ -125,6 +137,7 @@ class Pacer:
     def exchange(self, pulses: Sequence[Pulse] = ()) -> Reply:
         """One whole tick, for callers with nothing to do in the middle of it."""
         self.send(() if self.overdue() else pulses)
+        self.recorder.flush_if_due()
         reply = self.receive()
         self.check(reply)
         return reply

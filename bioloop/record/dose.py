@@ -39,6 +39,7 @@ class DoseLedger:
         paths = self._folder.glob("*.json") if self._folder else []
         self.doses = {dose.name: dose for dose in map(_read, paths)}
         self._skipped_s = 0.0
+        self._open: set[str] = set()
 
     def now_s(self) -> float:
         return time.time() + max([self._skipped_s, *(dose.ahead_s for dose in self.doses.values())])
@@ -48,9 +49,10 @@ class DoseLedger:
         self._skipped_s = self.now_s() - time.time() + duration_s
 
     def minutes_used(self) -> float:
-        """In the last 24 hours. Time booked for the future counts too."""
+        """In the last 24 hours, without what this process is giving right now."""
         since_s = self.now_s() - DAY_S
-        return sum(max(0, d.end_s - max(d.start_s, since_s)) for d in self.doses.values()) / 60
+        counted = [dose for dose in self.doses.values() if dose.name not in self._open]
+        return sum(max(0, dose.end_s - max(dose.start_s, since_s)) for dose in counted) / 60
 
     def minutes_left(self, limits: Limits) -> float:
         return max(0, limits.daily_minutes - self.minutes_used())
@@ -70,6 +72,7 @@ class DoseLedger:
             self._folder.mkdir(parents=True, exist_ok=True)
             stored = {"format_version": FORMAT_VERSION} | asdict(dose)
             write_atomically(self._folder / f"{dose.name}.json", json.dumps(stored).encode())
+        (self._open.discard if dose.settled else self._open.add)(dose.name)
         self.doses[dose.name] = dose
 
 

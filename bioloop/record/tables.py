@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bioloop.rig.signals import Purpose, Status
 
-STAGES = ("wake", "encode", "send", "output", "read", "decode", "game")
+STAGES = ("encode", "send", "output", "read", "decode", "game", "response")
 SCHEMAS = {
     "ticks": pa.schema(
         {

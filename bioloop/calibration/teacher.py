@@ -1,0 +1,79 @@
+"""The teacher: a small network that PPO trains on the game alone, for a culture to imitate."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from bioloop.errors import InputError
+from bioloop.games.game import Game
+from bioloop.learning.checkpoint import load_weights, save_weights
+from bioloop.learning.offline import train_by_reward
+from bioloop.policy.config import PPOConfig
+from bioloop.policy.networks import mlp, seeded
+from bioloop.storage import home
+
+SHIPPED = Path(__file__).with_name("teachers")
+HIDDEN, GAMES, ROLLOUTS = 128, 256, 200
+RECIPE = PPOConfig(
+    learning_rate=3e-3, gae_lambda=0.9, entropy_coef=0.02, batch_size=1024, num_epochs=2
+)
+
+
+class Teacher(nn.Module):
+    """It reads an observation's scalars, and no frame."""
+
+    def __init__(self, game: Game) -> None:
+        super().__init__()
+        self._scalars = game.scalars
+        self.trunk = mlp(game.scalars, HIDDEN, game.actions)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        logits: Tensor = self.trunk(observations[:, : self._scalars])
+        return logits
+
+    def act(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        return self(observations), torch.empty(len(observations), 0)
+
+    def logits(self, observations: Tensor, context: Tensor) -> Tensor:
+        return self.forward(observations)
+
+    def penalty(self) -> float:
+        return 0.0
+
+
+def file_name(game: Game, step_us: int, gamma: float) -> str:
+    recipe = f"{game.identity} {step_us} {gamma} {HIDDEN} {GAMES} {ROLLOUTS}"
+    return f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.safetensors"
+
+
+def train_teacher(
+    game: Game, step_us: int, gamma: float, progress: Callable[[float], None]
+) -> Teacher:
+    """Always from one seed, so that a session does not depend on what was cached."""
+    with seeded(0), closing(game.make_batch(GAMES, step_us, False)) as games:
+        teacher, critic = Teacher(game), mlp(game.scalars, HIDDEN, 1)
+        weights = [*teacher.parameters(), *critic.parameters()]
+        optimizer = torch.optim.Adam(weights, RECIPE.learning_rate, fused=True)
+        recipe = RECIPE.model_copy(update={"gamma": gamma})
+        train_by_reward(games, teacher, critic, optimizer, recipe, ROLLOUTS, 0, progress)
+    return teacher
+
+
+def find_teacher(
+    game: Game, step_us: int, gamma: float, progress: Callable[[float], None]
+) -> Teacher:
+    """The one that ships or is cached for this game, or else a new one, which is cached."""
+    name, cache = file_name(game, step_us, gamma), home() / "teachers"
+    with seeded(0):
+        teacher = Teacher(game)
+    for folder in (SHIPPED, cache):
+        with suppress(InputError):
+            load_weights(folder / name, teacher.state_dict())
+            return teacher
+    teacher = train_teacher(game, step_us, gamma, progress)
+    save_weights(cache / name, teacher.state_dict())
+    return teacher

@@ -1,0 +1,65 @@
+"""What the twin learns from: the pulses and counts in a record, cut into steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bioloop.record.session import Session, microseconds
+from bioloop.rig.wiring import Wiring
+
+# Of a long session only the end is used: it is the most like the culture now.
+MAX_STEPS = 6000
+_MIN_STEPS = 20
+
+
+class Probes(NamedTuple):
+    """An unbroken run of steps."""
+
+    pulses: NDArray[np.float64]
+    """Step by site."""
+    amplitudes_ua: NDArray[np.float64]
+    counts: NDArray[np.float64]
+    """Step by readout electrode."""
+    usable: NDArray[np.bool_]
+    """False where feedback disturbed the counts or a reply was lost."""
+
+
+def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
+    """From a calibration's or drift check's play-like probes, or a session's last day."""
+    marks_us = microseconds(record.events_of("twin_probes_started", "twin_probes_ended"))
+    if len(marks_us) < 2 and record.ticks.num_rows:
+        marks_us = np.rint(np.multiply(record.recorded_spans_s[-1], 1e6)).astype(np.int64)
+    if len(marks_us) < 2 or marks_us[1] - marks_us[0] < _MIN_STEPS * step_us:
+        return None
+    steps = min(MAX_STEPS, (marks_us[1] - marks_us[0]) // step_us)
+    start_us = marks_us[0] + ((marks_us[1] - marks_us[0]) // step_us - steps) * step_us
+    electrodes, lead_us = record.geometry.count, record.manifest["lead_us"]
+
+    def binned(
+        times_us: NDArray[np.int64], electrode: NDArray[np.int32], weights: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        step = (times_us - start_us) // step_us
+        inside = (step >= 0) & (step < steps)
+        cells = step[inside] * electrodes + electrode[inside]
+        return np.bincount(cells, weights[inside], steps * electrodes).reshape(steps, electrodes)
+
+    is_feedback = pc.equal(record.pulses["purpose"], "feedback")
+    pulses = record.pulses.filter(pc.invert(is_feedback))
+    pulse_times_us, sites = microseconds(pulses), pulses["electrode"].to_numpy()
+    slots_us = pulse_times_us[pulse_times_us >= start_us + lead_us]
+    if not len(slots_us):
+        return None
+    given = binned(pulse_times_us - lead_us, sites, np.ones(len(sites)))[:, wiring.encoding]
+    current_ua = binned(pulse_times_us - lead_us, sites, pulses["amplitude_ua"].to_numpy())
+    spike_times_us, spike_electrodes = record.spike_arrays()
+    counted = wiring.grid(slots_us[0]).counted(spike_times_us).astype(np.float64)
+    counts = binned(spike_times_us, spike_electrodes, counted)[:, wiring.readout]
+
+    feedback_us = microseconds(record.pulses.filter(is_feedback))
+    lost_us = microseconds(record.events_of("lost"))
+    ends_us = [feedback_us + wiring.slot_us, lost_us + record.manifest["period_us"] - 1]
+    spoiled = (np.concatenate([feedback_us, lost_us, *ends_us]) - start_us) // step_us
+    usable = ~np.isin(np.arange(steps), spoiled)
+    return Probes(given, current_ua[:, wiring.encoding] / np.maximum(given, 1), counts, usable)

@@ -1,0 +1,62 @@
+"""bioloop run"""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from bioloop.cli.output import JsonOption, finish, leave_after
+
+
+def command(
+    session: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml", help="Such as pong.")],
+    array: Annotated[
+        str | None, Option(metavar="SPEC", help="Such as sim:mature:1, the default's kind, or cl1.")
+    ] = None,
+    culture: Annotated[
+        str | None, Option(metavar="ID", help="Whose profile and daily limit to use.")
+    ] = None,
+    minutes: Annotated[float | None, Option(metavar="M", help="Of play, on the culture.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Drawn afresh if not given.")] = None,
+    fast: Annotated[bool, Option("--fast", help="Virtual time, for simulations.")] = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the record.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
+    ] = None,
+    resume: Annotated[
+        Path | None, Option(metavar="DIR", help="Go on from that session's weights and settings.")
+    ] = None,
+    frozen: Annotated[
+        bool, Option("--frozen", help="No learning; take the most likely action.")
+    ] = False,
+    control: Annotated[
+        str | None, Option(metavar="ID", help="Play with that culture's profile and weights.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", help="Stimulate a live array unasked.")] = False,
+    no_dashboard: Annotated[bool, Option("--no-dashboard", help="Show no live view.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a culture play. Ctrl-C stops stimulation and closes the record."""
+    from contextlib import nullcontext
+
+    from bioloop.calibration.display import ask
+    from bioloop.cli.summary import show_summary
+    from bioloop.cli.viewer import TerminalView
+    from bioloop.loop.stop import Stop
+    from bioloop.overrides import apply
+    from bioloop.session.observer import Observer
+    from bioloop.session.run import make_request, run_request
+
+    named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
+    overrides = apply({}, assignments or [])
+    request = make_request(session, overrides, resume, frozen, control=control, **named)
+    try:
+        with nullcontext(Observer()) if no_dashboard else TerminalView() as view:
+            summary = run_request(request, fast, out, yes or (sys.stdin.isatty() and ask), view)
+    except Stop as stop:
+        return leave_after(stop.reason, str(stop))
+    finish(asdict(summary), as_json, lambda console: show_summary(summary, console))
+    return leave_after(summary.stop_reason, summary.stop_detail)

@@ -1,0 +1,1 @@
+"""Stimulation that tells the culture how play went."""

@@ -1,0 +1,38 @@
+"""A game as the loop sees it: episode after episode, with a tally of what happened."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Outcome(NamedTuple):
+    reward: float = 0.0
+    episode_ended: bool = False
+    events: Sequence[str] = ()
+
+
+class Match:
+    def __init__(self, env: gym.Env[NDArray[np.float32], int], seed: int) -> None:
+        self.env = env
+        self.tally: Counter[str] = Counter()
+        self.observation = env.reset(seed=seed)[0]
+
+    def step(self, action: int) -> Outcome:
+        info: dict[str, Any]
+        self.observation, reward, terminated, truncated, info = self.env.step(action)
+        events, ended = info.get("events", ()), terminated or truncated
+        if ended:
+            events = [*events, "episode_end"]
+            self.observation = self.env.reset()[0]
+        if events:
+            self.tally.update(events)
+        return Outcome(float(reward), ended, events)
+
+
+def hit_rate(hits: float, misses: float) -> float | None:
+    """The share of the balls reaching our paddle that it returned."""
+    return hits / (hits + misses) if hits + misses else None

@@ -1,0 +1,1 @@
+"""Pong after Neuwirth and Riley: one engine for the closed loop and for batches."""

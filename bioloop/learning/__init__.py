@@ -1,0 +1,1 @@
+"""PPO, and the process that runs it beside the loop."""

@@ -1,0 +1,83 @@
+"""PPO over the joint policy: the stimulation chosen and the action taken share one ratio.
+
+No gradient passes through spikes. The culture is part of the environment between the two choices.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Beta
+
+from bioloop.learning.ppo import Judgement, action_terms, advantages_of, improve
+from bioloop.policy.networks import Networks
+
+_EDGE = 1e-6
+
+
+class Step(NamedTuple):
+    experience: bytes
+    """From `Player.experience`."""
+    action: int
+    reward: float
+    """Its own, plus those of the undecoded ticks that followed it."""
+    episode_ended: bool
+
+
+def make_optimizer(networks: Networks, rate_scale: float = 1) -> torch.optim.Adam:
+    """`rate_scale` slows the acting networks; the critic always has everything to learn."""
+    config = networks.config
+    groups = [
+        (networks.encoder, rate_scale * config.encoder_learning_rate_scale),
+        (networks.decoder, rate_scale),
+        (networks.critic, 1),
+    ]
+    return torch.optim.Adam(
+        [
+            {"params": part.parameters(), "lr": scale * config.learning_rate}
+            for part, scale in groups
+        ],
+        eps=1e-5,
+        fused=True,
+    )
+
+
+def update(
+    networks: Networks, optimizer: torch.optim.Optimizer, steps: Sequence[Step]
+) -> dict[str, float]:
+    """Learn from all of `steps` but the last, which only shows where they led."""
+    config, shape = networks.config, networks.shape
+    experiences, action_list, rewards, ended = zip(*steps, strict=True)
+    rows = torch.frombuffer(bytearray().join(experiences), dtype=torch.float32).view(len(steps), -1)
+    encoded = (4 if config.encoder_trainable else 2) * shape.sites
+    widths = [shape.observed, encoded, 2 * shape.sites, shape.readouts, shape.actions]
+    observations, acted_betas, levels, features, acted_logits = rows.split(widths, 1)
+    levels, actions = levels.clamp(_EDGE, 1 - _EDGE), torch.tensor(action_list)
+
+    def judge(chosen: Tensor) -> Judgement:
+        seen = observations[chosen]
+        log_probs, entropy = action_terms(networks.decoder(features[chosen]), actions[chosen])
+        extra_loss = networks.decoder.penalty()
+        if config.encoder_trainable:
+            betas = betas_of(networks.encoder(seen))
+            log_probs = log_probs + betas.log_prob(levels[chosen]).sum(1)
+            if config.encoder_entropy_coef:
+                extra_loss = extra_loss - config.encoder_entropy_coef * betas.entropy().mean()
+        return Judgement(log_probs, networks.critic(seen)[:, 0], entropy, extra_loss)
+
+    with torch.no_grad():
+        behaviour = action_terms(acted_logits, actions)[0]
+        if config.encoder_trainable:
+            behaviour += betas_of(acted_betas).log_prob(levels).sum(1)
+        values = networks.critic(observations)[:, 0]
+    advantages = advantages_of(
+        np.array(rewards[:-1], np.float32), values.numpy(), np.array(ended[:-1]), config
+    )
+    return improve(judge, optimizer, behaviour, torch.from_numpy(advantages), values[:-1], config)
+
+
+def betas_of(encoder_output: Tensor) -> Beta:
+    alphas, betas = encoder_output.chunk(2, -1)
+    return Beta(alphas, betas, validate_args=False)

@@ -1,0 +1,81 @@
+"""The learner's process: takes steps from the loop, and returns weights."""
+
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from bioloop.learning.checkpoint import Checkpoint
+from bioloop.learning.joint import Step, make_optimizer, update
+from bioloop.policy.config import PPOConfig
+from bioloop.policy.networks import Networks, Shape, seeded
+from bioloop.worker import Channel, ChannelClosed
+
+
+class _Inbox:
+    """Reads on during an update. If updates fall behind, the oldest steps are dropped."""
+
+    def __init__(self, channel: Channel, wanted: int) -> None:
+        self._channel = channel
+        self._steps: deque[Step] = deque(maxlen=wanted)
+        self._mean_counts: list[float] | None = None
+        self._arrived = threading.Condition()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def rollout(self) -> tuple[list[Step], list[float] | None]:
+        with self._arrived:
+            self._arrived.wait_for(lambda: len(self._steps) == self._steps.maxlen)
+            steps = list(self._steps)
+            self._steps.clear()
+            self._steps.append(steps[-1])
+            return steps, self._mean_counts
+
+    def _read(self) -> NoReturn:
+        with suppress(ChannelClosed):
+            while True:
+                steps, mean_counts = self._channel.take(None)
+                with self._arrived:
+                    self._steps.extend(Step(*step) for step in steps)
+                    self._mean_counts = mean_counts
+                    self._arrived.notify()
+        # The loop is gone. Files are replaced atomically, so even mid-update nothing is lost.
+        os._exit(0)
+
+
+def _learn(channel: Channel, job: dict[str, Any]) -> NoReturn:
+    directory, config = Path(os.fsdecode(job["directory"])), PPOConfig(**job["config"])
+    checkpoint = Checkpoint.load(directory, Networks(config, Shape(*job["shape"])))
+    optimizer = make_optimizer(checkpoint.networks, job["rate_scale"])
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint.optimizer_state})
+    inbox = _Inbox(channel, config.steps_per_update + 1)
+    channel.post({}, wait=True)
+    while True:
+        steps, checkpoint.mean_counts = inbox.rollout()
+        with seeded(job["seed"] + checkpoint.version):
+            statistics = update(checkpoint.networks, optimizer, steps)
+        checkpoint.version += 1
+        checkpoint.optimizer_state = optimizer.state_dict()["state"]
+        checkpoint.save(directory)
+        weights = checkpoint.networks.flat_weights().tobytes()
+        channel.post({"version": checkpoint.version, "weights": weights, **statistics}, wait=True)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    channel = Channel.to_parent()
+    with suppress(ChannelClosed):
+        job = channel.take(None)
+        if job["yield_to_loop"]:
+            os.nice(19)
+        try:
+            _learn(channel, job)
+        except (OSError, RuntimeError) as error:
+            channel.post({"error": str(error)}, wait=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The encoder and decoder: written in torch, run in the loop through ONNX Runtime."""

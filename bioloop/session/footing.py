@@ -1,0 +1,241 @@
+"""What is known of the dish before play: from its profile, a calibration or an earlier session."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bioloop.arrays.recording import RecordedTissue
+from bioloop.calibration.display import STAGE_NAMES
+from bioloop.calibration.prober import Progress
+from bioloop.calibration.profile import Profile
+from bioloop.calibration.results import Calibration
+from bioloop.calibration.settings import TICK_US, CalibrationSettings
+from bioloop.errors import InputError
+from bioloop.loop.engagement import engage
+from bioloop.loop.health import Baseline
+from bioloop.loop.pacer import default_lead_us
+from bioloop.loop.stop import Stop
+from bioloop.record.dose import Dose
+from bioloop.record.manifest import MANIFEST, new_directory
+from bioloop.record.session import Session, wiring_from
+from bioloop.rig.wiring import Wiring
+from bioloop.session.cultures import Dish
+from bioloop.session.observer import Observer
+from bioloop.session.plan import Plan, calibration_settings, make_plan, nominal_wiring
+from bioloop.session.request import Request
+
+# The twin is refitted with this many of the latest sessions since the calibration.
+_SESSIONS_FOR_TWIN = 2
+_LISTEN_TICKS = 250
+
+
+@dataclass(frozen=True)
+class Footing:
+    plan: Plan
+    baseline: Baseline
+    calibrated: CalibrationSettings
+    minutes: float = 0
+    """Spent on the culture to get this far."""
+    probed: list[Session] = field(default_factory=list)
+    """Records of this wiring's pulses and what they evoked, for the twin."""
+    weights_from: Session | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+
+def find_footing(dish: Dish, request: Request, seed: int, observer: Observer) -> Footing:
+    """Every path checks the settings against the limits before its first pulse."""
+    settings, resumed = request.settings, request.resumed
+
+    def progress(stage: str, done_s: float, total_s: float) -> None:
+        observer.preparing(STAGE_NAMES[stage], done_s / total_s)
+
+    calibration = dish.profile and dish.profile.calibration
+    tissue = getattr(dish.array.driver, "tissue", None)
+    if settings.control or calibration or resumed or isinstance(tissue, RecordedTissue):
+        request.refuse("in a session that does not calibrate", "calibration")
+    if isinstance(tissue, RecordedTissue):
+        return _from_recording(dish, request, tissue)
+    if settings.control:
+        return _as_control(dish, request, Profile.load(settings.control), progress)
+    if dish.profile and (calibration or not dish.array.info.simulated):
+        return _from_profile(dish, request, dish.profile, seed, progress, observer)
+    request.refuse("on a culture without a profile", "drift_check")
+    if resumed:
+        return _from_earlier_session(dish, request, resumed, progress)
+    return _by_calibrating(dish, request, seed, progress, observer)
+
+
+def _plan(dish: Dish, request: Request, wiring: Wiring, calibrated: CalibrationSettings) -> Plan:
+    """A resumed session keeps the wiring that its weights were trained for."""
+    settings, info = request.settings, dish.array.info
+    shortest_blank_us = 0 if info.simulated else wiring.blank_us
+    if request.resumed:
+        if request.resumed.geometry.fingerprint != info.geometry.fingerprint:
+            raise InputError(f"{request.resumed.directory} ran on another layout of electrodes")
+        wiring = wiring_from(request.resumed.manifest["wiring"])
+        wiring = replace(wiring, blank_us=max(wiring.blank_us, shortest_blank_us))
+    plan = make_plan(settings, dish.array, wiring, calibrated)
+    if plan.wiring.blank_us < shortest_blank_us:
+        raise InputError(
+            f"stimulation.blank_ms is {plan.wiring.blank_us / 1000:g}; allowed: from "
+            f"{shortest_blank_us / 1000:g}, where this culture's artifacts end"
+        )
+    if not info.virtual_time:
+        if settings.minutes > dish.array.limits.session_minutes:
+            raise InputError(
+                f"minutes is {settings.minutes:g}; allowed in real time: up to "
+                f"{dish.array.limits.session_minutes:g} (limits.session_minutes)"
+            )
+        dish.ledger.require(settings.minutes, dish.array.limits)
+    return plan
+
+
+def _nominal_plan(dish: Dish, request: Request) -> tuple[Plan, CalibrationSettings]:
+    calibrated, info = calibration_settings(request.settings), dish.array.info
+    wiring = nominal_wiring(info.geometry, calibrated, info.capabilities.time_step_us)
+    return _plan(dish, request, wiring, calibrated), calibrated
+
+
+def _from_recording(dish: Dish, request: Request, tissue: RecordedTissue) -> Footing:
+    request.refuse("on a recording, which ignores pulses", "pretrain", "culture", "control")
+    plan, calibrated = _nominal_plan(dish, request)
+    if request.settings.minutes * 60e6 > tissue.duration_us:
+        raise InputError(
+            f"minutes is {request.settings.minutes:g}; allowed: up to the recording's "
+            f"{tissue.duration_us // 600_000 / 100:g}"
+        )
+    count = dish.array.info.geometry.count
+    baseline = Baseline.of(tissue.spikes, 0, tissue.duration_us, count)
+    return Footing(plan, baseline, calibrated, weights_from=request.resumed)
+
+
+def _by_calibrating(
+    dish: Dish, request: Request, seed: int, progress: Progress, observer: Observer
+) -> Footing:
+    calibrated = _nominal_plan(dish, request)[1]
+    # A simulated dish with no id that fails is a negative control, and was asked for by name.
+    forced = calibrated.model_copy(update={"force": calibrated.force or not dish.profile})
+    with dish.in_virtual_time():
+        calibration = dish.calibrate(forced, seed, progress)
+        calibration.require_wiring()
+        if request.settings.minutes <= dish.array.limits.daily_minutes:
+            dish.allow(request.settings.minutes)
+    if not calibration.usable:
+        observer.notice(
+            f"Calibration would refuse this dish: {'; '.join(calibration.reasons)}. "
+            "It is simulated, so it plays as a negative control."
+        )
+    return replace(_calibrated(dish, request, calibration), minutes=calibration.minutes)
+
+
+def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footing:
+    plan = _plan(dish, request, calibration.require_wiring(), calibration.settings)
+    assert calibration.baseline, "a wiring is only chosen after the baseline"
+    facts = {"digest": calibration.digest, "usable": calibration.usable}
+    return Footing(
+        plan,
+        calibration.baseline,
+        calibration.settings,
+        probed=[Session(calibration.record)] if (calibration.record / MANIFEST).exists() else [],
+        weights_from=request.resumed,
+        provenance={"calibration": facts | {"record": str(calibration.record)}},
+    )
+
+
+def _from_profile(
+    dish: Dish,
+    request: Request,
+    profile: Profile,
+    seed: int,
+    progress: Progress,
+    observer: Observer,
+) -> Footing:
+    calibration = profile.require_calibration()
+    footing = _calibrated(dish, request, calibration)
+    probed = footing.probed + _sessions_since(profile, calibration)[-_SESSIONS_FOR_TWIN:]
+    if not request.settings.drift_check:
+        return replace(footing, probed=probed)
+    with dish.in_virtual_time():
+        check = dish.check_drift(calibration, seed, progress)
+    check.raise_if_cut_short()
+    assert check.baseline, "a completed check has listened"
+    if check.artifacts_outlast_blank or 2 * len(check.changed) > len(check.sites):
+        raise InputError(
+            f"culture {profile.culture_id!r} no longer fits its profile: "
+            f"{'; '.join(check.reasons)}. Run `bioloop calibrate` again"
+        )
+    if not check.passed:
+        observer.notice(f"Drift since calibration: {'; '.join(check.reasons)}.")
+    drift = {"record": str(check.record), "changed_sites": check.changed}
+    return replace(
+        footing,
+        baseline=check.baseline,
+        minutes=check.minutes,
+        probed=[*probed, Session(check.record)],
+        provenance=footing.provenance | {"drift_check": drift},
+    )
+
+
+def _sessions_since(profile: Profile, calibration: Calibration) -> list[Session]:
+    """The culture's own play on this calibration's electrodes, oldest first."""
+    folders = [entry.record for entry in profile.history() if entry.kind == "session"]
+    sessions = [Session(folder) for folder in folders if folder and (folder / MANIFEST).exists()]
+    return [
+        session
+        for session in sessions
+        if session.manifest.get("calibration", {}).get("digest") == calibration.digest
+        and wiring_from(session.manifest["wiring"]) == calibration.wiring
+    ]
+
+
+def _as_control(dish: Dish, request: Request, other: Profile, progress: Progress) -> Footing:
+    if dish.profile and dish.profile.folder == other.folder:
+        raise InputError("control names the culture itself; it must name another")
+    request.refuse("on a control dish", "drift_check")
+    other.require_fit(dish.array.info)
+    calibration = other.require_calibration()
+    footing = _calibrated(dish, request, calibration)
+    played = _sessions_since(other, calibration)
+    baseline, minutes = _listen(dish, progress)
+    weights_from = request.resumed or (played[-1] if played else None)
+    return replace(footing, baseline=baseline, minutes=minutes, weights_from=weights_from)
+
+
+def _from_earlier_session(
+    dish: Dish, request: Request, earlier: Session, progress: Progress
+) -> Footing:
+    manifest = earlier.manifest
+    calibrated = CalibrationSettings(**manifest["calibrated"])
+    same_dish = (
+        dish.in_process
+        and not dish.profile
+        and manifest["array"]["name"] == dish.array.info.name
+        and manifest["settings"]["driver"] == request.settings.driver
+    )
+    if same_dish:
+        dish.restore(earlier.directory)
+        now_s, used_s = dish.ledger.now_s(), 60 * manifest.get("minutes_used_today", 0)
+        dish.ledger.write(Dose(str(earlier.directory), now_s - used_s, now_s, settled=True))
+        with dish.in_virtual_time():
+            dish.allow(min(request.settings.minutes, dish.array.limits.daily_minutes))
+    plan = _plan(dish, request, wiring_from(manifest["wiring"]), calibrated)
+    baseline, minutes = (
+        (Baseline(**manifest["baseline"]), 0) if same_dish else _listen(dish, progress)
+    )
+    return Footing(plan, baseline, calibrated, minutes, weights_from=earlier)
+
+
+def _listen(dish: Dish, progress: Progress) -> tuple[Baseline, float]:
+    """The dish's own activity, for the health monitor. Nothing is stimulated."""
+    directory = new_directory("baseline")
+    with dish.in_virtual_time():
+        timing = TICK_US, default_lead_us(dish.array, TICK_US, 0)
+        with engage(dish.array, dish.ledger, directory, {"kind": "baseline"}, *timing) as listening:
+            for tick in range(_LISTEN_TICKS):
+                listening.pacer.exchange()
+                progress("baseline", tick + 1, _LISTEN_TICKS)
+    if listening.stop_reason != "completed":
+        raise Stop(listening.stop_reason, listening.stop_detail)
+    record, duration_us = Session(directory), _LISTEN_TICKS * TICK_US
+    return Baseline.of(
+        record.spike_arrays(), 0, duration_us, record.geometry.count
+    ), duration_us / 60e6

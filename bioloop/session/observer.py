@@ -1,0 +1,17 @@
+"""How a run tells its caller what is going on."""
+
+import logging
+from typing import Any
+
+
+class Observer:
+    """Override what you need. `playing` is called inside the loop, so it must not wait."""
+
+    def preparing(self, stage: str, done: float) -> None:
+        """`done` runs from 0 to 1."""
+
+    def notice(self, text: str) -> None:
+        logging.getLogger("bioloop").warning(text)
+
+    def playing(self, snapshot: dict[str, Any]) -> None:
+        """A few times a second: the summary's counts so far, the time left and the game."""

@@ -1,0 +1,109 @@
+"""`bioloop.run`: one session, from its settings to its summary."""
+
+import os
+import secrets
+import signal
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from bioloop.errors import Fault
+from bioloop.learning.learner import Learner
+from bioloop.loop.stop import Stop, signal_for
+from bioloop.overrides import merge
+from bioloop.policy.config import PPOConfig
+from bioloop.record.manifest import check_unused
+from bioloop.record.session import load_session
+from bioloop.session.cultures import Confirm, take_up
+from bioloop.session.footing import find_footing
+from bioloop.session.observer import Observer
+from bioloop.session.request import Request, resolve
+from bioloop.session.summary import Summary
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    session: PathLike = "pong",
+    *,
+    array: str | None = None,
+    culture: str | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    fast: bool = False,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    ppo: PPOConfig | None = None,
+    resume: PathLike | None = None,
+    frozen: bool = False,
+    control: str | None = None,
+    yes: bool | Confirm = False,
+    observer: Observer | None = None,
+) -> Summary:
+    """Play a preset or a session file. The options are those of `bioloop run`.
+
+    `settings` takes dotted keys or nested tables, and `ppo` replaces the whole `[ppo]` table.
+    Bad input raises `InputError` before the first pulse. A session that ends early returns its
+    summary, with the cause in `stop_reason`. A signal is raised again once the record is closed,
+    so that Ctrl-C also ends the calling script.
+    """
+    named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
+    overrides = merge({"ppo": ppo.model_dump()} if ppo else {}, settings or {})
+    request = make_request(session, overrides, resume, frozen, control=control, **named)
+    try:
+        summary = run_request(
+            request, fast, Path(out) if out else None, yes, observer or Observer()
+        )
+    except Stop as stop:
+        _raise_signal_for(stop.reason)
+        raise Fault(f"stopped before play: {stop}") from None
+    _raise_signal_for(summary.stop_reason)
+    return summary
+
+
+def make_request(
+    session: PathLike,
+    overrides: Mapping[str, Any],
+    resume: PathLike | None,
+    frozen: bool,
+    **named: object,
+) -> Request:
+    """The options that have a name of their own win over `overrides`."""
+    given = {key: value for key, value in named.items() if value is not None}
+    overrides = merge(overrides, given | ({"frozen": True} if frozen else {}))
+    return resolve(session, overrides, load_session(resume) if resume else None)
+
+
+def run_request(
+    request: Request, fast: bool, out: Path | None, yes: bool | Confirm, observer: Observer
+) -> Summary:
+    """Raises `Stop` if calibration or the drift check is cut short."""
+    settings = request.settings
+    if out:
+        check_unused(out)
+    seed = secrets.randbelow(2**32) if settings.seed is None else settings.seed
+    with ExitStack() as undo:
+        learner = Learner(lockstep=fast) if settings.learns else None
+        if learner:
+            undo.callback(learner.close)
+        dish = undo.enter_context(
+            take_up(
+                settings.array,
+                settings.culture,
+                fast=fast,
+                options=settings.driver,
+                limits=settings.limits,
+                confirm=yes if callable(yes) else (lambda _: True) if yes else None,
+            )
+        )
+        footing = find_footing(dish, request, seed, observer)
+        # Only now torch, so that a refusal comes quickly.
+        from bioloop.session.play import play
+
+        return play(dish, request, footing, seed, learner, out, observer)
+
+
+def _raise_signal_for(stop_reason: str) -> None:
+    if number := signal_for(stop_reason):
+        signal.raise_signal(number)

@@ -1,0 +1,1 @@
+"""Benchmarks and studies that users run."""
