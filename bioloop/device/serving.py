@@ -55,14 +55,14 @@ def group_settings(settings: Sequence[str], groups: Sequence[str]) -> dict[str, 
     return grouped
 
 
-def _numbers(kind: type[T], group: str, values: dict[str, Any]) -> T:
-    """Build a dataclass whose fields are all numbers."""
+def _build(kind: type[T], group: str, values: dict[str, Any]) -> T:
+    """Build a dataclass, checking the fields that are numbers. It checks any others itself."""
     types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
     for key, value in values.items():
         if key not in types:
             raise InputError(f"unknown setting {group}.{key}; allowed: {', '.join(types)}")
         whole = types[key] is int
-        if type(value) not in ((int,) if whole else (int, float)):
+        if types[key] in (int, float) and type(value) not in ((int,) if whole else (int, float)):
             wanted = "a whole number" if whole else "a number"
             raise InputError(f"{group}.{key} is {value!r}; allowed: {wanted}")
     return kind(**values)
@@ -126,7 +126,7 @@ def serve(options: ServeOptions) -> dict[str, object]:
         raise InputError("--baud has no effect without --listen serial:PORT or pty")
     groups = ["driver", "limits", *(["bridge"] if scheme == "udp" else [])]
     settings = group_settings(options.settings, groups)
-    limits = _numbers(Limits, "limits", settings["limits"])
+    limits = _build(Limits, "limits", settings["limits"])
     with _stop_signals() as interrupted, ExitStack() as stack:
         # The link comes first, so that a wrong address never touches the device.
         link = (
@@ -139,7 +139,7 @@ def serve(options: ServeOptions) -> dict[str, object]:
         if link is None:
             from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
 
-            bridge = _numbers(BridgeSettings, "bridge", settings["bridge"])
+            bridge = _build(BridgeSettings, "bridge", settings["bridge"])
             return summary | asdict(serve_doom_bridge(array, options.listen, interrupted, bridge))
         agent = Agent(array, link)
         say(f"Listening on {link.address}")

@@ -7,7 +7,7 @@ HELP = {
     "fast": "Run a simulated culture in virtual time. Hosts must then give --fast too.",
     "set": "driver.KEY=VALUE, or limits.KEY=VALUE to lower a limit. May be repeated.",
     "keys": "The agent's key file from `bioloop keys`. Needed off loopback.",
-    "baud": "The serial line's speed, 921600 by default.",
+    "baud": "The serial line's speed, 2000000 by default.",
     "culture": "Whose dose ledger to keep, on a rig where dishes are swapped.",
     "out": "The folder for pulse logs.",
     "json": "Print one JSON object at the end; all else goes to standard error.",

@@ -18,11 +18,11 @@ from bioloop.errors import InputError
 from bioloop.protocol.frames import MAX_FRAME_BYTES
 from bioloop.protocol.link import Link
 
-DEFAULT_BAUD = 921_600
+DEFAULT_BAUD = 2_000_000
 BITS_PER_BYTE = 10
 MAX_ENCODED_BYTES = MAX_FRAME_BYTES + MAX_FRAME_BYTES // 254 + 1
 READ_BYTES = 65_536
-# The largest frame at the default speed fits. Endless noise is waited for no longer than this.
+# Twice the largest frame at the default speed. Endless noise is waited for no longer than this.
 LONGEST_TRANSFER_US = 12_000_000
 
 
