@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioloop.culture.parts import REFERENCE_UA, Contacts, Doubles, Indices
+from bioloop.culture.parts import REFERENCE_UA, Contacts, Doubles, Indices, Network
 from bioloop.culture.traits import Traits
 from bioloop.culture.wiring import Plating, group_by
 from bioloop.rig.geometry import Geometry
 
-NEAREST_CELLS, AXONS_PER_SITE, ARTIFACT_NEIGHBOURS = 10, 40, 32
+NEAREST_CELLS, ARTIFACT_NEIGHBOURS = 10, 32
+WEAKER_TARGETS, HUB_AXONS, OTHER_AXONS = 3, 4, 40
 AXON_REACH_UM = 700.0
-MEDIAN_COUPLING, COUPLING_SPREAD = 0.27, 0.8
+MEDIAN_COUPLING, COUPLING_SPREAD = 0.26, 0.85
 """The chance that a site's best target fires at the reference pulse: log-normal over sites."""
 MEDIAN_THRESHOLD_UA = 1.5
 ARTIFACT_REACH_UM = 160.0
@@ -50,6 +51,7 @@ def lay_array(
     geometry: Geometry,
     faults: Faults,
     plating: Plating,
+    network: Network,
     traits: Traits,
     random: np.random.Generator,
 ) -> Contacts:
@@ -72,11 +74,26 @@ def lay_array(
     noise_hz = working * random.uniform(0.002, 0.02, count)
     noise_hz[list(faults.noisy)] = traits.noisy_hz * random.uniform(0.7, 1.4, len(faults.noisy))
 
-    # A site's best target is a clearly heard cell at another electrode. Its other axons are weaker.
-    axons = plating.cells_around(sites_um, np.full(count, AXON_REACH_UM), AXONS_PER_SITE, random)
-    appeal = random.gumbel(size=(count, count)) - 2 * apart_um / AXON_REACH_UM
-    best = np.argmax(appeal + 50 * (clarity[:, 0] - np.eye(count)), axis=1)
-    axons[:, 0] = nearest_cells[best, 0]
+    # A site's best target is a clearly heard cell at another electrode nearby. A few weaker ones
+    # are heard further off, some are hubs, whose axons range widely, and the rest go unheard.
+    audible = 50 * (clarity[:, 0] - np.eye(count))
+    nearby = random.gumbel(size=(count, count)) - 2 * apart_um / AXON_REACH_UM
+    best = np.argmax(nearby + audible, axis=1)[:, None]
+    further = (
+        random.gumbel(size=(count, count)) - apart_um / AXON_REACH_UM + np.minimum(audible, 10)
+    )
+    np.put_along_axis(further, best, -np.inf, axis=1)
+    audience = np.hstack([best, np.argsort(-further, axis=1)[:, :WEAKER_TARGETS]])
+    hubs = network.hubs
+    near_hubs = np.argsort(plating.distance_um(sites_um, hubs[None]), axis=1)[:, :6]
+    # Inhibitory axons branch densely, so twice their share pass an electrode.
+    passing = plating.cells_around(sites_um, np.full(count, AXON_REACH_UM), 2 * OTHER_AXONS, random)
+    inhibitory_first = np.argsort(~network.inhibitory[passing], axis=1, kind="stable")
+    axons = np.hstack([
+        nearest_cells[audience, 0],
+        hubs[random.permuted(near_hubs, axis=1)[:, :HUB_AXONS]],
+        np.take_along_axis(passing, inhibitory_first, axis=1)[:, :OTHER_AXONS],
+    ])  # fmt: skip
     coupling = np.zeros(count)
     coupling[working] = np.exp(COUPLING_SPREAD * _spread_evenly(working.sum(), random))
     share = random.random(axons.shape) ** 2

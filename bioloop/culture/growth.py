@@ -12,7 +12,7 @@ from bioloop.culture.wiring import Plating, grow_network
 from bioloop.rig.geometry import Geometry
 
 KICKS_HZ = 20.0
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.004
 ARTIFACT_TAIL_US, SATURATION_US = (2000, 3400), (50_000, 100_000)
 DRIFT_PER_WAVE = 0.08
 LONG_AGO_US = -(10**12)
@@ -34,7 +34,7 @@ def grow(kind: str, seed: int, geometry: Geometry, settings: CultureSettings) ->
     tail_us, saturation_us = of_array.uniform(*ARTIFACT_TAIL_US), of_array.uniform(*SATURATION_US)
     plating = Plating(np.array(geometry.positions_um, np.float64), settings.cells, of_cells)
     network = grow_network(plating, traits, of_cells)
-    contacts = lay_array(geometry, faults, plating, traits, of_array)
+    contacts = lay_array(geometry, faults, plating, network, traits, of_array)
     cells, electrodes = 0 if kind == "empty" else plating.count, geometry.count
     if kind == "blocked":
         network.grown_weights[:] = 0

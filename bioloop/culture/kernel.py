@@ -39,7 +39,7 @@ CHRONAXIE_US, JITTER_US = 200.0, 300.0
 FOLLOWING_HZ, FATIGUE_S = 20.0, 1.0
 # The gate's 1,000 nC in any minute can raise the stress to 1,582 nC at most.
 STRESS_S, TOLERATED_NC, TOLERATED_PHASE_NC, LETHAL_NC = 60.0, 1600.0, 4.0, 500.0
-PAIRING_MS, SALIENCE_MS, DEPRESSION_RATIO, HEADROOM, FORGETTING_S = 15.0, 200.0, 1.0, 0.1, 1800.0
+PAIRING_US, SALIENCE_S, DRIVEN_CURRENT, CEILING, FORGETTING_S = 15_000, 0.5, 0.002, 0.2, 1800.0
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -89,7 +89,32 @@ def _take_event(state: State) -> tuple[int, int]:
 
 @_compiled
 def _learn(body: Physiology, network: Network, state: State, cell: int, time_us: int) -> None:
-    pass
+    """Spike timing at the cell's own synapses, then its homeostasis. Nothing else is consulted."""
+    rested_s = (time_us - state.last_spike_us[cell]) / 1e6
+    # A spike says little if the cell has just fired or is being driven anyway, as in a burst.
+    driven = max(state.slow_current[cell], 0) / DRIVEN_CURRENT
+    state.salience[cell] = -math.expm1(-rested_s / SALIENCE_S) / (1 + driven * driven)
+    step = body.learning_rate * state.salience[cell]
+    for synapse, target in enumerate(network.targets[cell]):
+        lag_us = time_us - state.last_spike_us[target]
+        if lag_us < 4 * PAIRING_US and not network.inhibitory[target]:
+            loss = step * state.salience[target] * math.exp(-abs(lag_us) / PAIRING_US)
+            state.weights[cell, synapse] = max(state.weights[cell, synapse] - loss, 0)
+
+    inputs = network.inputs[network.first_input[cell] : network.first_input[cell + 1]]
+    forgotten = -math.expm1(-rested_s / FORGETTING_S)
+    total = grown_total = 1e-12
+    for source, synapse in inputs:
+        weight, grown = state.weights[source, synapse], network.grown_weights[source, synapse]
+        weight += forgotten * (grown - weight)
+        lag_us = time_us - state.last_spike_us[source]
+        if 0 < lag_us < 4 * PAIRING_US:
+            gain = step * state.salience[source] * math.exp(-lag_us / PAIRING_US)
+            weight = min(weight + gain, max(grown, CEILING))
+        state.weights[source, synapse] = weight
+        total, grown_total = total + weight, grown_total + grown
+    for source, synapse in inputs:
+        state.weights[source, synapse] *= grown_total / total
 
 
 @_compiled
@@ -100,8 +125,6 @@ def _fire(
     rested_us = time_us - state.last_spike_us[cell]
     if rested_us < REFRACTORY_US or not state.alive[cell]:
         return
-    state.last_spike_us[cell] = time_us
-    state.slow_current[cell] -= body.adaptation
     strength = np.float32(1)
     if not network.inhibitory[cell]:
         ready = 1 - (1 - state.ready[cell]) * math.exp(-1e-3 * rested_us / body.refill_ms)
@@ -109,9 +132,12 @@ def _fire(
         state.ready[cell] = ready * (1 - body.release)
         state.reserve[cell] = reserve * (1 - body.depletion)
         strength = np.float32(ready * reserve)
+        if network.is_hub[cell]:
+            strength *= np.float32(1 + body.hub_strength * max(state.slow_current[cell], 0))
         if body.learning_rate:
-            state.salience[cell] = 1 - math.exp(-1e-3 * rested_us / SALIENCE_MS)
             _learn(body, network, state, cell, time_us)
+    state.last_spike_us[cell] = time_us
+    state.slow_current[cell] -= body.adaptation
     ring, size = state.ring, np.uint64(len(state.ring))
     present = np.uint64(time_us // STEP_US % DELAY_SLOTS * 2 * len(state.voltage))
     arrivals, weights = network.arrivals[cell], state.weights[cell]
@@ -187,7 +213,9 @@ def _step(body: Physiology, network: Network, contacts: Contacts, state: State) 
     mood = body.restlessness * (state.excitement[0] - body.restlessness / 2)
     if _uniform(state, CELLS) < body.plateau_hz * math.exp(mood) * STEP_US / 1e6:
         hub = network.hubs[int(_uniform(state, CELLS) * len(network.hubs))]
-        state.slow_current[hub] += body.plateau
+        quiet_ms = (start_us - state.last_spike_us[hub]) / 1000
+        if _uniform(state, CELLS) > math.exp(-quiet_ms / body.priming_ms):
+            state.slow_current[hub] += body.plateau
     _integrate(body, state, step % DELAY_SLOTS)
     eights = state.crossed.view(np.uint64)
     for eight in range(len(eights)):

@@ -1,12 +1,15 @@
 """The simulated culture as an array sees it: pulses in, threshold crossings out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
+from pathlib import Path
+from typing import Self
 
 import numba
 import numpy as np
 
-from bioloop.culture import kernel
+from bioloop.culture import kernel, stored
 from bioloop.culture.growth import Dish, grow
 from bioloop.culture.parts import STEP_US
 from bioloop.culture.settings import CultureSettings
@@ -32,8 +35,15 @@ class Culture:
         """The geometry defaults to that of `settings.probe_file`, or else the standard grid."""
         settings = settings or CultureSettings()
         settings.check_for(kind)
-        if geometry is None:
-            geometry = read_probe(settings.probe_file) if settings.probe_file else standard_grid()
+        if seed < 0:
+            raise InputError(f"a culture's seed is {seed}; allowed: a whole number from 0")
+        if settings.probe_file:
+            if geometry not in (None, standard_grid()):
+                raise InputError("driver.probe_file has no effect when a geometry is given too")
+            geometry = read_probe(settings.probe_file)
+            # Probe files seldom name a material, and the gate passes no pulse without one.
+            geometry = replace(geometry, material=geometry.material or "TiN")
+        geometry = geometry or standard_grid()
         self.kind, self.seed, self.geometry, self.settings = kind, seed, geometry, settings
         self._adopt(grow(kind, seed, geometry, settings))
         self._settle(0)
@@ -78,6 +88,26 @@ class Culture:
             self.advance(self._now_us + duration_us)
         else:
             self._settle(self._now_us + duration_us)
+
+    def save(self, path: Path) -> None:
+        recipe = stored.Recipe(
+            kind=self.kind,
+            seed=self.seed,
+            geometry=self.geometry,
+            settings=self.settings,
+            now_us=self._now_us,
+        )
+        stored.write(Path(path), recipe, self.dish)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """The saved culture, which goes on exactly as if it had never been put away."""
+        recipe, dish = stored.read(Path(path))
+        culture = cls.__new__(cls)
+        culture.kind, culture.seed, culture._now_us = recipe.kind, recipe.seed, recipe.now_us
+        culture.geometry, culture.settings = recipe.geometry, recipe.settings
+        culture._adopt(dish)
+        return culture
 
     # What follows is ground truth for tests and studies. No real culture could tell it.
 

@@ -36,6 +36,11 @@ class Physiology(NamedTuple):
     plateau_hz: float
     """How often some hub cell fires a train by itself, which may start a burst."""
     plateau: float
+    """The slow current that drives such a train."""
+    priming_ms: float
+    """A hub must have been quiet for about this long, so steady pulses hold bursts off."""
+    hub_strength: float
+    """A hub's synapses strengthen by this much for each unit of its slow current."""
     restlessness: float
     """The standard deviation of the logarithm of that rate, which wanders over seconds."""
     learning_rate: float
@@ -48,6 +53,7 @@ class Network(NamedTuple):
     """Cells and their wiring. Synapse arrays have one row per presynaptic cell."""
 
     inhibitory: NDArray[np.bool_]
+    is_hub: NDArray[np.bool_]
     hubs: Indices
     targets: Indices
     arrivals: NDArray[np.uint32]
@@ -57,7 +63,7 @@ class Network(NamedTuple):
     """Equally likely sizes of a spontaneous synaptic event."""
     first_input: Indices
     inputs: Indices
-    """Plastic synapses as flat indices, grouped by target cell from `first_input`."""
+    """Plastic synapses as (row, column), grouped by target cell from `first_input`."""
 
 
 class Contacts(NamedTuple):

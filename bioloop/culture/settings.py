@@ -28,6 +28,4 @@ class CultureSettings(Settings):
         """Refuse an unknown kind, or a setting that this kind would ignore."""
         if kind not in KINDS:
             raise InputError(f"unknown kind of culture {kind!r}; allowed: {', '.join(KINDS)}")
-        for key in _WITHOUT_EFFECT.get(kind, ()):
-            if getattr(self, key) != CultureSettings.model_fields[key].default:
-                raise InputError(f"driver.{key} has no effect on sim:{kind}; leave it out")
+        self.refuse_unused(_WITHOUT_EFFECT.get(kind, ()), f"on sim:{kind}", prefix="driver.")

@@ -9,6 +9,8 @@ class Traits(NamedTuple):
     excitation: float
     """The summed weight of an average cell's excitatory inputs."""
     inhibition: float
+    strong_share: float
+    """The share of excitatory cells with one synapse strong enough to fire its target."""
     slow_excitation: float
     slow_inhibition: float
     adaptation: float
@@ -20,10 +22,11 @@ class Traits(NamedTuple):
     """The mean size of a spontaneous synaptic event."""
     plateau_hz: float
     plateau: float
+    priming_ms: float
     hub_strength: float
     restlessness: float
     coverage: float
-    """The share of working electrodes with a cell close enough to hear."""
+    """The share of working electrodes with a cell close enough to hear. Above 1 means all."""
     cells_heard: float
     """By the median such electrode. A fraction is a cell whose spikes are often missed."""
     hearing_spread: float
@@ -33,30 +36,52 @@ class Traits(NamedTuple):
 
 Range = tuple[float, float]
 
+# One draw moves these together, from short sharp bursts to long ones carried by slow currents.
+BURST_SHAPE = ("excitation", "slow_excitation", "release", "depletion", "recovery_ms")
 MATURE: dict[str, Range] = {
-    "excitation": (1.7, 1.7),
-    "inhibition": (0.3, 0.3),
-    "slow_excitation": (1.6, 1.6),
-    "slow_inhibition": (1.0, 1.0),
-    "adaptation": (0.01, 0.01),
-    "release": (0.25, 0.25),
-    "refill_ms": (100, 100),
-    "depletion": (0.05, 0.05),
-    "recovery_ms": (4000, 4000),
-    "kick": (0.17, 0.17),
-    "plateau_hz": (0.6, 0.6),
-    "plateau": (0.25, 0.25),
-    "hub_strength": (5, 5),
-    "restlessness": (0.4, 0.4),
-    "coverage": (0.55, 1.0),
-    "cells_heard": (0.6, 1.2),
-    "hearing_spread": (0.4, 0.5),
-    "noisy_hz": (2.0, 5.0),
+    "excitation": (1.1, 0.35),
+    "inhibition": (0.23, 0.28),
+    "strong_share": (0.6, 0.6),
+    "slow_excitation": (1.35, 7.2),
+    "slow_inhibition": (2.5, 2.5),
+    "adaptation": (0.003, 0.003),
+    "release": (0.15, 0.19),
+    "refill_ms": (75, 75),
+    "depletion": (0.11, 0.018),
+    "recovery_ms": (1700, 3200),
+    "kick": (0.11, 0.17),
+    "plateau_hz": (0.64, 1.75),
+    "plateau": (0.32, 0.32),
+    "priming_ms": (800, 800),
+    "hub_strength": (75, 75),
+    "restlessness": (0.85, 1.35),
+    "coverage": (0.48, 1.15),
+    "cells_heard": (0.55, 1.65),
+    "hearing_spread": (0.44, 0.52),
+    "noisy_hz": (1.2, 5.0),
 }
-YOUNG: dict[str, Range] = MATURE | {}
+YOUNG: dict[str, Range] = MATURE | {
+    "excitation": (1.1, 0.37),
+    "inhibition": (0.23, 0.27),
+    "strong_share": (0.15, 0.15),
+    "slow_excitation": (1.25, 7.0),
+    "depletion": (0.13, 0.019),
+    "recovery_ms": (1200, 2800),
+    "kick": (0.13, 0.22),
+    "plateau_hz": (0.055, 0.135),
+    "priming_ms": (300, 300),
+    "restlessness": (0.97, 0.97),
+    "coverage": (0.12, 0.55),
+    "cells_heard": (0.4, 1.1),
+    "hearing_spread": (0.5, 0.68),
+    "noisy_hz": (0.3, 1.0),
+}
 
 
 def draw_traits(ranges: dict[str, Range], random: np.random.Generator) -> Traits:
-    """Each trait is uniform on a logarithmic scale."""
-    low, high = np.log([ranges[name] for name in Traits._fields]).T
-    return Traits(*np.exp(random.uniform(low, high)).tolist())
+    """Each trait is uniform between its two ends on a logarithmic scale."""
+    draws = {name: random.random() for name in Traits._fields}
+    draws |= dict.fromkeys(BURST_SHAPE, random.random())
+    return Traits(
+        **{name: first * (last / first) ** draws[name] for name, (first, last) in ranges.items()}
+    )

@@ -10,9 +10,10 @@ MARGIN_UM = 200.0
 DEFAULT_CELLS = range(1000, 20_001)
 SYNAPSES_PER_CELL = 64
 INHIBITORY_SHARE, HUB_SHARE = 0.2, 0.006
-EXCITATORY_REACH_UM, INHIBITORY_REACH_UM = 500.0, 300.0
+EXCITATORY_REACH_UM, INHIBITORY_REACH_UM = 750.0, 300.0
 CONDUCTION_UM_PER_MS = 250.0
-WEIGHT_SPREAD, INPUT_SPREAD = 1.1, 0.2
+WEIGHT_SPREAD, INPUT_SPREAD = 0.7, 0.15
+STRONG_PEAK = 1.4
 
 
 class Plating:
@@ -72,6 +73,7 @@ def grow_network(plating: Plating, traits: Traits, random: np.random.Generator) 
     inhibitory = np.zeros(count, np.bool_)
     inhibitory[order[: round(INHIBITORY_SHARE * count)]] = True
     hubs = order[-round(HUB_SHARE * count) :].copy()
+    is_hub = np.isin(np.arange(count), hubs)
 
     reach_um = np.where(inhibitory, INHIBITORY_REACH_UM, EXCITATORY_REACH_UM)
     targets = plating.cells_around(positions_um, reach_um, SYNAPSES_PER_CELL, random)
@@ -83,22 +85,25 @@ def grow_network(plating: Plating, traits: Traits, random: np.random.Generator) 
 
     # Each cell scales its inputs to a total of its own, as neurons do while they develop.
     weights = random.lognormal(0, WEIGHT_SPREAD, targets.shape)
-    weights[hubs] = (
-        traits.hub_strength * weights.mean() * random.uniform(0.5, 1.5, SYNAPSES_PER_CELL)
-    )
+    weights[hubs] = weights.mean() * random.uniform(0.5, 1.5, SYNAPSES_PER_CELL)
     totals = np.repeat([traits.excitation, traits.inhibition], count)
     totals *= random.lognormal(0, INPUT_SPREAD, 2 * count)
     weights *= totals[lanes] / np.bincount(lanes.ravel(), weights.ravel())[lanes]
+    # Some cells also have one synapse that can fire its target alone: the late evoked spikes.
+    strong = ~inhibitory & ~is_hub & (random.random(count) < traits.strong_share)
+    peak_per_weight = 2.4 + 0.6 * traits.slow_excitation
+    weights[strong, 0] = STRONG_PEAK / peak_per_weight * random.lognormal(0, 0.2, strong.sum())
 
-    plastic = np.flatnonzero(~inhibitory[:, None] & ~inhibitory[targets]).astype(np.int32)
-    first_input, by_target = group_by(targets.ravel()[plastic], count)
+    plastic = ~inhibitory[:, None] & ~inhibitory[targets]
+    first_input, by_target = group_by(targets[plastic], count)
     return Network(
         inhibitory=inhibitory,
+        is_hub=is_hub,
         hubs=hubs,
         targets=targets,
         arrivals=(delays * 2 * count + lanes).astype(np.uint32),
         grown_weights=weights.astype(np.float32),
         kicks=(-traits.kick * np.log((np.arange(2048) + 0.5) / 2048)).astype(np.float32),
         first_input=first_input,
-        inputs=plastic[by_target],
+        inputs=np.argwhere(plastic)[by_target].astype(np.int32),
     )
