@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from bioloop.device.doom_wire import (
     ENCODING,
-    MOTOR_GROUPS,
     PHASE_US,
+    READOUT,
     Event,
     Feedback,
     Message,
@@ -27,9 +27,6 @@ from bioloop.rig.pulse_plan import PulsePlanner
 from bioloop.rig.signals import Command, Pulse, Purpose, Reply, Status, biphasic
 from bioloop.rig.slots import Binner, SlotGrid
 
-DEFAULT_ADDRESS = "udp://127.0.0.1:12345"
-READOUT = tuple(electrode for group in MOTOR_GROUPS for electrode in group)
-_GROUP_STARTS = np.cumsum([0, *map(len, MOTOR_GROUPS[:-1])])
 # The end of each slot is not counted: it is the time in which the next slot's pulses are sent.
 WORK_US = 4_000
 # The trainer waits 5 s. It would take a later reply as the answer to its next frame.
@@ -45,7 +42,9 @@ class BridgeSettings:
     """Not counted at the start of every slot, used or not."""
     window_slots: int = 3
     """Slots counted for one reply. Three keep up with the trainer's 10 steps a second."""
-    quiet_ms: float = 200.0
+    feedback_slots: int = 4
+    """A command waits this many slots for feedback to end, and then cuts it."""
+    quiet_ms: float = 220.0
     """All pulses end this long after the trainer's last datagram."""
     unread: Sequence[int] = ()
     """Left out of the counts: the electrodes that calibration calls ringing or noisy."""
@@ -54,15 +53,17 @@ class BridgeSettings:
         unread = self.unread
         if not (isinstance(unread, list | tuple) and all(type(number) is int for number in unread)):
             raise InputError(f"unread is {unread!r}; allowed: a list of electrodes, such as [13]")
-        window_ms = self.slot_ms * self.window_slots
+        step_ms = self.slot_ms * (self.feedback_slots + self.window_slots + 1)
         if not (self.slot_ms >= 5 and self.blank_ms >= 1 and self.window_slots >= 1):
             raise InputError(
                 "the bridge needs slot_ms from 5, blank_ms from 1, window_slots from 1"
             )
-        if not window_ms + self.slot_ms <= self.quiet_ms <= MAX_LEASE_US / 1000:
+        if self.feedback_slots < 0:
+            raise InputError(f"feedback_slots is {self.feedback_slots}; allowed: from 0")
+        if not step_ms <= self.quiet_ms <= MAX_LEASE_US / 1000:
             raise InputError(
-                f"quiet_ms is {self.quiet_ms:g}; allowed: from the window and one more slot "
-                f"({window_ms + self.slot_ms:g} ms) to {MAX_LEASE_US / 1000:g}"
+                f"quiet_ms is {self.quiet_ms:g}; allowed: from {step_ms:g} (feedback_slots, "
+                f"window_slots and one more) to {MAX_LEASE_US / 1000:g}"
             )
 
 
@@ -74,8 +75,6 @@ class BridgeSummary:
     """Commands answered with counts."""
     scaled_steps: int = 0
     """Of those, the ones whose counts were scaled up from fewer slots than a whole window."""
-    feedback_steps: int = 0
-    """Of those, the ones with feedback pulses in their window."""
     unanswered_steps: int = 0
     refused_datagrams: int = 0
     bad_slots: int = 0
@@ -84,7 +83,7 @@ class BridgeSummary:
     sensory_pulses: int = 0
     feedback_pulses: int = 0
     feedback_pulses_cut: int = 0
-    """Asked for, but replaced, interrupted or cut because the trainer went quiet."""
+    """Asked for, but cut by a command, newer feedback or the trainer going quiet."""
 
 
 @dataclass
@@ -98,7 +97,7 @@ class _Burst:
 class _Step:
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(len(READOUT), np.int64))
     slots: int = 0
-    with_feedback: bool = False
+    waited_slots: int = 0
     asked_s: float = field(default_factory=time.monotonic)
 
 
@@ -169,8 +168,7 @@ class _Bridge:
 
     def end_lease(self) -> None:
         self._stimulation = None
-        for electrode in list(self._bursts):
-            self._cut_burst(electrode)
+        self._cut_bursts(list(self._bursts))
         self._answer()
 
     def _obey(self, message: Message | InputError) -> None:
@@ -209,21 +207,22 @@ class _Bridge:
         stimulates = pulses and any(rates_hz)
         if stimulates and (read := sorted(set(electrodes) & set(READOUT))):
             raise InputError(f"feedback is not allowed on electrodes {read}, which are read")
-        for electrode in electrodes:
-            self._cut_burst(electrode)
-            if stimulates:
+        self._cut_bursts(electrodes)
+        if stimulates:
+            for electrode in electrodes:
                 planner = PulsePlanner(self._grid, [electrode], PHASE_US)
                 self._bursts[electrode] = _Burst(planner, feedback, pulses)
 
-    def _cut_burst(self, electrode: int) -> None:
-        if burst := self._bursts.pop(electrode, None):
-            self.summary.feedback_pulses_cut += burst.left
+    def _cut_bursts(self, electrodes: Sequence[int]) -> None:
+        for electrode in electrodes:
+            if burst := self._bursts.pop(electrode, None):
+                self.summary.feedback_pulses_cut += burst.left
 
     def _plan(self, start_us: int, end_us: int) -> list[Pulse]:
+        """A slot holds feedback or sensory pulses, never both."""
+        if self._stimulation and not self._bursts:
+            return self._planner.plan(start_us, end_us, *self._stimulation)
         pulses = []
-        if self._stimulation:
-            sensory = self._planner.plan(start_us, end_us, *self._stimulation)
-            pulses = [pulse for pulse in sensory if pulse.electrode not in self._bursts]
         for electrode, burst in list(self._bursts.items()):
             _, frequency_hz, amplitude_ua, _ = burst.feedback
             due = burst.planner.plan(
@@ -245,6 +244,11 @@ class _Bridge:
         end_us = self._next_slot_us = start_us + grid.slot_us
         if start_us > self._lease_end_us:
             self.end_lease()
+        if self._step and self._bursts:
+            self._step.waited_slots += 1
+            if self._step.waited_slots > self._settings.feedback_slots:
+                self._cut_bursts(list(self._bursts))
+        is_feedback = bool(self._bursts)
         pulses = self._plan(start_us, end_us)
         self._sequence += 1
         array.send(
@@ -259,10 +263,9 @@ class _Bridge:
             self._finished, self.summary.stop_reason = True, f"refused: {reply.reason}"
         elif reply.status is not Status.OK:
             self.summary.bad_slots += 1
-        elif step := self._step:
+        elif (step := self._step) and not is_feedback:
             step.counts += self._binner.count(reply.spikes, start_us, end_us) * self._is_read
             step.slots += 1
-            step.with_feedback |= any(pulse.purpose is Purpose.FEEDBACK for pulse in pulses)
             if step.slots == self._settings.window_slots:
                 self._answer()
 
@@ -274,11 +277,9 @@ class _Bridge:
         if not step.slots or time.monotonic() - step.asked_s > ANSWER_WITHIN_S:
             self.summary.unanswered_steps += 1
             return
-        scale = self._settings.window_slots / step.slots
-        self._ports.send_counts((np.add.reduceat(step.counts, _GROUP_STARTS) * scale).tolist())
+        self._ports.send_counts((step.counts * self._settings.window_slots / step.slots).tolist())
         self.summary.steps += 1
         self.summary.scaled_steps += step.slots < self._settings.window_slots
-        self.summary.feedback_steps += step.with_feedback
 
 
 def _grid_for(array: Array, settings: BridgeSettings) -> SlotGrid:

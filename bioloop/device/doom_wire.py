@@ -24,6 +24,7 @@ MOTOR_GROUPS = (
     (59, 60, 61, 62),
     (32, 33, 34),
 )
+READOUT = tuple(electrode for group in MOTOR_GROUPS for electrode in group)
 PHASE_US = 120
 
 # Each begins with the sender's wall clock in µs.
@@ -131,7 +132,10 @@ class Ports:
 
     def poll(self, wait_s: float = 0.0) -> Iterator[Message | InputError]:
         """What has arrived, with an error in place of each datagram that cannot be used."""
-        for listener in select.select(list(self._parsers), [], [], wait_s)[0]:
+        if not select.select(list(self._parsers), [], [], wait_s)[0]:
+            return
+        # Commands are read first, so feedback sent ahead of one is always seen with it.
+        for listener in self._parsers:
             for _ in range(MAX_DATAGRAMS):
                 try:
                     yield self._accept(listener, listener.recv(MAX_DATAGRAM_BYTES))
@@ -140,8 +144,10 @@ class Ports:
                 except InputError as error:
                     yield error
 
-    def send_counts(self, motor_counts: Sequence[float]) -> None:
-        """The encoding group's count is always 0: a stimulated electrode is never read."""
+    def send_counts(self, counts: Sequence[float]) -> None:
+        """Takes one for each of READOUT. The stimulated group is never read, so its count is 0."""
+        by_electrode = dict(zip(READOUT, counts, strict=True))
+        motor_counts = [sum(by_electrode[number] for number in group) for group in MOTOR_GROUPS]
         datagram = _COUNTS.pack(time.time_ns() // 1000, 0.0, *motor_counts)
         next(iter(self._parsers)).sendto(datagram, self._trainer)
 

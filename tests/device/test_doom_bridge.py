@@ -168,38 +168,36 @@ def test_a_culture_answers_stimulation_and_a_dish_without_cells_does_not():
     assert gains["mature"] > 0.5 > abs(gains["empty"])
 
 
-def test_feedback_outlives_later_commands_takes_priority_and_can_be_interrupted():
-    with bridge(metronome()) as trainer:
-        trainer.send(FEEDBACK, feedback([8, 19], hz=20, pulses=10))
-        trainer.send(FEEDBACK, feedback([23], pulses=1000))
-        for _ in range(10):
-            trainer.step()
-        trainer.send(FEEDBACK, feedback([23], 0, 0, 0, kind=0))
-        for _ in range(10):
-            trainer.step()
+def test_a_command_waits_for_feedback_up_to_a_limit_and_never_shares_a_slot_with_it():
+    with bridge(metronome(), feedback_slots=8, quiet_ms=400) as trainer:
+        trainer.send(FEEDBACK, feedback([19, 20], hz=20, pulses=3))
+        trainer.step()
+        trainer.send(FEEDBACK, feedback([23, 24], pulses=1000))
+        trainer.send(FEEDBACK, feedback([24], 0, 0, 0, kind=0))
+        assert trainer.step() == (0, 3, 0, 0, 0, 0, 0, 3)
     given = Counter(p.electrode for p in trainer.pulses if p.purpose is Purpose.FEEDBACK)
-    assert given[8] == given[19] == 10 and 27 <= given[23] <= 33
+    assert given == {19: 3, 20: 3, 23: 8}
     assert set(np.diff(trainer.times_us(19))) == {50_000}
-    during = [t for t in trainer.times_us(8) if t >= trainer.times_us(19)[0]]
-    assert during[:10] == trainer.times_us(19)
-    assert trainer.summary.feedback_pulses_cut == 1000 - given[23]
+    assert len(trainer.times_us(8)) == 6
+    assert not set(trainer.times_us(8)) & {*trainer.times_us(19), *trainer.times_us(23)}
+    assert trainer.summary.feedback_pulses_cut == 2000 - 8
 
 
-def test_all_pulses_end_when_the_trainer_goes_quiet():
+@pytest.mark.parametrize(
+    ("port", "make"), [(STIMULATION, stimulation), (FEEDBACK, lambda: feedback([8], pulses=1000))]
+)
+def test_all_pulses_end_when_the_trainer_goes_quiet(port, make):
     driver = metronome(fast=False)
     with bridge(driver) as trainer:
-        while not trainer.times_us(23):
-            trainer.send(FEEDBACK, feedback([23], pulses=1000))
-            trainer.send(STIMULATION, stimulation())
+        while not trainer.pulses:
+            trainer.send(port, make())
             time.sleep(0.1)
         # The bridge has heard the last datagram by the time it refuses one sent after it.
-        for port in (STIMULATION, FEEDBACK):
-            trainer.send(port, b"")
-        wait_for(lambda: len(trainer.said) == 3)
+        trainer.send(port, b"")
+        wait_for(lambda: "0 bytes" in trainer.said[-1])
         heard_us = driver.now_us()
         wait_for(lambda: driver.tissue.now_us > heard_us + 600_000)
-    assert max(pulse.time_us for pulse in trainer.pulses) <= heard_us + 200_000
-    assert trainer.summary.feedback_pulses_cut > 0
+    assert max(pulse.time_us for pulse in trainer.pulses) <= heard_us + 220_000
 
 
 @pytest.mark.parametrize(
