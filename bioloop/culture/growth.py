@@ -12,7 +12,7 @@ from bioloop.culture.wiring import Plating, grow_network
 from bioloop.rig.geometry import Geometry
 
 KICKS_HZ = 20.0
-LEARNING_RATE = 0.004
+LEARNING_RATE = 0.04
 ARTIFACT_TAIL_US, SATURATION_US = (2000, 3400), (50_000, 100_000)
 DRIFT_PER_WAVE = 0.08
 LONG_AGO_US = -(10**12)
@@ -45,6 +45,7 @@ def grow(kind: str, seed: int, geometry: Geometry, settings: CultureSettings) ->
     body = Physiology(
         **{name: value for name, value in traits._asdict().items() if name in Physiology._fields},
         kicks_per_step=KICKS_HZ * cells * STEP_US / 1e6,
+        strong_weight=traits.strong_weight,
         learning_rate=LEARNING_RATE if kind == "plastic" else 0.0,
         artifact_tail_us=tail_us * settings.artifact_tail_scale,
         saturation_us=saturation_us,
@@ -64,6 +65,7 @@ def grow(kind: str, seed: int, geometry: Geometry, settings: CultureSettings) ->
         ready=np.ones(cells, np.float32),
         reserve=np.ones(cells, np.float32),
         salience=np.zeros(cells, np.float32),
+        last_scaled_us=np.full(cells, LONG_AGO_US),
         weights=network.grown_weights.copy(),
         last_pulse_us=np.full(electrodes, LONG_AGO_US),
         last_heard_us=np.full(electrodes, LONG_AGO_US),

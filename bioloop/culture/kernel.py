@@ -7,7 +7,7 @@ in the file of the function that it holds.
 
 import math
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -30,7 +30,8 @@ NEXT_STEP, QUEUED, NEXT_NOISE_US = range(3)  # State.counters
 # Separate random streams: pulses cannot then touch a culture that ignores them.
 CELLS, RECORDING, STIMULUS = range(3)
 DIRECT_SPIKE, DETECTION, ARTIFACT = range(3)  # An event is 4 * (cell or electrode) + its type.
-FINISHED, OUTPUT_FULL, QUEUE_FULL, BAD_PULSE = range(4)
+FINISHED, OUTPUT_FULL, QUEUE_FULL = range(3)
+PULSE_FIELDS = 7  # Pulses arrive flattened, each in the order of `Pulse`.
 
 MEMBRANE_MS, FAST_MS, SLOW_MS = 20.0, 4.0, 100.0
 REFRACTORY_US, DETECTOR_DEAD_US = 3000, 1000
@@ -39,14 +40,14 @@ CHRONAXIE_US, JITTER_US = 200.0, 300.0
 FOLLOWING_HZ, FATIGUE_S = 20.0, 1.0
 # The gate's 1,000 nC in any minute can raise the stress to 1,582 nC at most.
 STRESS_S, TOLERATED_NC, TOLERATED_PHASE_NC, LETHAL_NC = 60.0, 1600.0, 4.0, 500.0
-PAIRING_US, SALIENCE_S, DRIVEN_CURRENT, CEILING, FORGETTING_S = 15_000, 0.5, 0.002, 0.2, 1800.0
+PAIRING_US, SALIENCE_S, DRIVEN_CURRENT, FORGETTING_S = 15_000, 0.5, 0.002, 1800.0
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def _compiled(function: _Function) -> _Function:
     # Nothing here allocates, and reference counting would take longer than the work.
-    options = {"cache": True, "_nrt": False, "forceinline": True, "error_model": "numpy"}
+    options: Any = {"cache": True, "_nrt": False, "forceinline": True, "error_model": "numpy"}
     return cast(_Function, numba.njit(**options)(function))
 
 
@@ -94,7 +95,11 @@ def _learn(body: Physiology, network: Network, state: State, cell: int, time_us:
     # A spike says little if the cell has just fired or is being driven anyway, as in a burst.
     driven = max(state.slow_current[cell], 0) / DRIVEN_CURRENT
     state.salience[cell] = -math.expm1(-rested_s / SALIENCE_S) / (1 + driven * driven)
-    step = body.learning_rate * state.salience[cell]
+    unscaled_s = (time_us - state.last_scaled_us[cell]) / 1e6
+    if state.salience[cell] < 0.01 and unscaled_s < 1:
+        return
+    state.last_scaled_us[cell] = time_us
+    step = body.learning_rate * body.strong_weight * state.salience[cell]
     for synapse, target in enumerate(network.targets[cell]):
         lag_us = time_us - state.last_spike_us[target]
         if lag_us < 4 * PAIRING_US and not network.inhibitory[target]:
@@ -102,7 +107,7 @@ def _learn(body: Physiology, network: Network, state: State, cell: int, time_us:
             state.weights[cell, synapse] = max(state.weights[cell, synapse] - loss, 0)
 
     inputs = network.inputs[network.first_input[cell] : network.first_input[cell + 1]]
-    forgotten = -math.expm1(-rested_s / FORGETTING_S)
+    forgotten = -math.expm1(-unscaled_s / FORGETTING_S)
     total = grown_total = 1e-12
     for source, synapse in inputs:
         weight, grown = state.weights[source, synapse], network.grown_weights[source, synapse]
@@ -110,7 +115,7 @@ def _learn(body: Physiology, network: Network, state: State, cell: int, time_us:
         lag_us = time_us - state.last_spike_us[source]
         if 0 < lag_us < 4 * PAIRING_US:
             gain = step * state.salience[source] * math.exp(-lag_us / PAIRING_US)
-            weight = min(weight + gain, max(grown, CEILING))
+            weight = min(weight + gain, max(grown, body.strong_weight))
         state.weights[source, synapse] = weight
         total, grown_total = total + weight, grown_total + grown
     for source, synapse in inputs:
@@ -153,12 +158,8 @@ def _fire(
 @_compiled
 def _integrate(body: Physiology, state: State, slot: int) -> None:
     """One step of every cell, without branches so that it compiles to vector instructions."""
-    voltage, fast, slow, count = (
-        state.voltage,
-        state.fast_current,
-        state.slow_current,
-        len(state.voltage),
-    )
+    voltage, fast, slow = state.voltage, state.fast_current, state.slow_current
+    count = len(voltage)
     excitation = state.ring[2 * slot * count : (2 * slot + 1) * count]
     inhibition = state.ring[(2 * slot + 1) * count : (2 * slot + 2) * count]
     keep_fast, keep_slow = np.float32(1 - 1 / FAST_MS), np.float32(1 - 1 / SLOW_MS)
@@ -272,27 +273,32 @@ def _stimulate(body: Physiology, contacts: Contacts, state: State, pulse: Double
 
 
 @_compiled
+def count_valid(pulse_fields: Doubles, from_us: int, until_us: int, electrodes: int) -> int:
+    """How many pulses come before the first that `run` must not be given."""
+    for index in range(len(pulse_fields) // PULSE_FIELDS):
+        pulse = pulse_fields[index * PULSE_FIELDS :]
+        placed = from_us <= pulse[0] < until_us and 0 <= pulse[1] < electrodes
+        finite = math.isfinite(pulse[2] * pulse[3] + pulse[4] * pulse[5])
+        if not (placed and finite and min(pulse[3], pulse[5]) >= 0):
+            return index
+        from_us = int(pulse[0])
+    return len(pulse_fields) // PULSE_FIELDS
+
+
+@_compiled
 def run(
     body: Physiology,
     network: Network,
     contacts: Contacts,
     state: State,
     pulse_fields: Doubles,
-    from_us: int,
     until_us: int,
     times_us: Times,
     electrodes: Indices,
 ) -> tuple[int, int, int]:
     """Returns why it stopped, the spikes written and the pulse fields used; it can be resumed."""
-    for at in range(0, len(pulse_fields), 7):
-        pulse = pulse_fields[at : at + 7]
-        placed = from_us <= pulse[0] < until_us and 0 <= pulse[1] < len(state.contact)
-        if not (placed and math.isfinite(pulse[2] * pulse[3] + pulse[4] * pulse[5])):
-            return BAD_PULSE, 0, at
-        from_us = int(pulse[0])
-    most_events = (
-        len(contacts.listeners) + contacts.axons.shape[1] + 2 * len(state.contact) + STEP_US
-    )
+    most_per_step = len(contacts.listeners) + STEP_US
+    most_events = max(most_per_step, contacts.axons.shape[1] + contacts.neighbours.shape[1])
     written = used = 0
     while True:
         step_us = state.counters[NEXT_STEP] * STEP_US
@@ -308,8 +314,8 @@ def run(
         if time_us == step_us:
             _step(body, network, contacts, state)
         elif time_us == pulse_us:
-            _stimulate(body, contacts, state, pulse_fields[used : used + 7])
-            used += 7
+            _stimulate(body, contacts, state, pulse_fields[used : used + PULSE_FIELDS])
+            used += PULSE_FIELDS
         else:
             subject, event_type = _take_event(state)
             if event_type == DIRECT_SPIKE:

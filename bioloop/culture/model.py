@@ -1,6 +1,6 @@
 """The simulated culture as an array sees it: pulses in, threshold crossings out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from bioloop.culture import kernel, stored
 from bioloop.culture.growth import Dish, grow
-from bioloop.culture.parts import STEP_US
+from bioloop.culture.parts import STEP_US, Doubles
 from bioloop.culture.settings import CultureSettings
 from bioloop.errors import InputError
 from bioloop.rig.geometry import Geometry, standard_grid
@@ -24,6 +24,11 @@ _NO_PULSES = np.empty(0)
 
 class Culture:
     """One dish. The same kind, seed and pulses give the same spikes, however time is cut."""
+
+    dish: Dish
+    _now_us: int
+    _buffers: Spikes
+    _run: Callable[..., tuple[int, int, int]]
 
     def __init__(
         self,
@@ -44,6 +49,8 @@ class Culture:
             # Probe files seldom name a material, and the gate passes no pulse without one.
             geometry = replace(geometry, material=geometry.material or "TiN")
         geometry = geometry or standard_grid()
+        if not geometry.usable:
+            raise InputError(f"array {geometry.name} has no electrode that is not reserved")
         self.kind, self.seed, self.geometry, self.settings = kind, seed, geometry, settings
         self._adopt(grow(kind, seed, geometry, settings))
         self._settle(0)
@@ -56,23 +63,18 @@ class Culture:
         """The spikes in [now_us, until_us), given the pulses in that span in time order."""
         if until_us < self._now_us:
             raise InputError(f"the culture is at {self._now_us} µs, past {until_us} µs")
-        fields = np.fromiter(chain.from_iterable(pulses), np.float64) if pulses else _NO_PULSES
+        fields = self._flatten(pulses, until_us) if pulses else _NO_PULSES
         pieces = []
         while True:
             body, network, contacts, state, _ = self.dish
             outcome, count, used = self._run(
-                body, network, contacts, state, fields, self._now_us, until_us, *self._buffers
+                body, network, contacts, state, fields, until_us, *self._buffers
             )
             if count:
                 times_us, electrodes = self._buffers
                 pieces.append(Spikes(times_us[:count].copy(), electrodes[:count].copy()))
             if outcome == kernel.FINISHED:
                 break
-            if outcome == kernel.BAD_PULSE:
-                raise InputError(
-                    f"{pulses[used // len(Pulse._fields)]} must be finite, on one of the array's "
-                    f"electrodes, and in time order within [{self._now_us}, {until_us}) µs"
-                )
             if outcome == kernel.QUEUE_FULL:
                 longer = state._replace(queue=np.tile(state.queue, (2, 1)))
                 self.dish = self.dish._replace(state=longer)
@@ -128,12 +130,23 @@ class Culture:
         """Multiply the chance that pulses on this electrode fire each of their targets."""
         self.dish.state.site_gain[electrode] *= factor
 
+    def _flatten(self, pulses: Sequence[Pulse], until_us: int) -> Doubles:
+        fields = np.fromiter(chain.from_iterable(pulses), np.float64)
+        valid = kernel.count_valid(fields, self._now_us, until_us, self.geometry.count)
+        if valid < len(pulses):
+            raise InputError(
+                f"{pulses[valid]} must be finite, on one of the array's electrodes, "
+                f"and in time order within [{self._now_us}, {until_us}) µs"
+            )
+        return fields
+
     def _adopt(self, dish: Dish) -> None:
         self.dish = dish
-        self._buffers = np.empty(16384, np.int64), np.empty(16384, np.int32)
+        self._buffers = Spikes(np.empty(16384, np.int64), np.empty(16384, np.int32))
         # Calling the compiled entry point directly saves typing some forty arrays on every tick.
-        example = (*dish[:4], _NO_PULSES, 0, 0, *self._buffers)
+        example = (*dish[:4], _NO_PULSES, 0, *self._buffers)
         self._run = kernel.run.compile(tuple(map(numba.typeof, example)))  # type: ignore[attr-defined]
+        kernel.count_valid(_NO_PULSES, 0, 0, 0)  # Loaded now, not in a session's first tick.
 
     def _settle(self, until_us: int) -> None:
         """Jump to shortly before `until_us`, and run from there so that activity is typical."""

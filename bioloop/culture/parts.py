@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.int32]
+Mask = NDArray[np.bool_]
 Times = NDArray[np.int64]
 
 STEP_US = 1000
@@ -43,6 +44,8 @@ class Physiology(NamedTuple):
     """A hub's synapses strengthen by this much for each unit of its slow current."""
     restlessness: float
     """The standard deviation of the logarithm of that rate, which wanders over seconds."""
+    strong_weight: float
+    """A synapse of this weight can just fire its target alone. Learning stops there."""
     learning_rate: float
     artifact_tail_us: float
     saturation_us: float
@@ -52,8 +55,8 @@ class Physiology(NamedTuple):
 class Network(NamedTuple):
     """Cells and their wiring. Synapse arrays have one row per presynaptic cell."""
 
-    inhibitory: NDArray[np.bool_]
-    is_hub: NDArray[np.bool_]
+    inhibitory: Mask
+    is_hub: Mask
     hubs: Indices
     targets: Indices
     arrivals: NDArray[np.uint32]
@@ -103,12 +106,13 @@ class State(NamedTuple):
     ring: Floats
     """Input on its way, flattened from [delay slot, excitatory or inhibitory, cell]."""
     crossed: NDArray[np.uint8]
-    alive: NDArray[np.bool_]
+    alive: Mask
     last_spike_us: Times
     ready: Floats
     reserve: Floats
     salience: Floats
     """How much a cell's last spike counts for plasticity: little, if it closely followed one."""
+    last_scaled_us: Times
     weights: Floats
     last_pulse_us: Times
     last_heard_us: Times

@@ -64,8 +64,10 @@ def read(path: Path) -> tuple[Recipe, Dish]:
     dish = grow(recipe.kind, recipe.seed, recipe.geometry, recipe.settings)
     # The kernel checks no bounds, so the state must fit the dish. Only the queue can grow.
     fits = all(
-        found.dtype == grown.dtype and (found.shape == grown.shape or name == "queue")
-        for name, found, grown in zip(State._fields, state, dish.state, strict=True)
+        found.dtype == grown.dtype and (found.shape == grown.shape or found is state.queue)
+        for found, grown in zip(
+            state._asdict().values(), dish.state._asdict().values(), strict=True
+        )
     )
     if wiring != _wiring_digest(dish) or not fits:
         raise InputError(

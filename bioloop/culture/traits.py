@@ -33,6 +33,11 @@ class Traits(NamedTuple):
     """The standard deviation of log10 of that number, over electrodes."""
     noisy_hz: float
 
+    @property
+    def strong_weight(self) -> float:
+        """The weight whose fast and slow currents together take a resting cell past threshold."""
+        return 1.4 / (2.4 + 0.6 * self.slow_excitation)
+
 
 Range = tuple[float, float]
 

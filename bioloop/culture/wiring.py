@@ -13,7 +13,6 @@ INHIBITORY_SHARE, HUB_SHARE = 0.2, 0.006
 EXCITATORY_REACH_UM, INHIBITORY_REACH_UM = 750.0, 300.0
 CONDUCTION_UM_PER_MS = 250.0
 WEIGHT_SPREAD, INPUT_SPREAD = 0.7, 0.15
-STRONG_PEAK = 1.4
 
 
 class Plating:
@@ -44,7 +43,7 @@ class Plating:
         share = 1 - np.abs((places_um - self._corner_um) / self._size_um % 2 - 1)
         tile = np.minimum((share * self._shape).astype(np.int32), self._shape - 1)
         cells = tile[..., 1] * self._shape[0] + tile[..., 0]
-        return np.where(cells < self.count, cells, cells - self._shape[0]).astype(np.int32)
+        return np.asarray(cells - (cells >= self.count) * self._shape[0], np.int32)
 
     def cells_around(
         self, origins_um: Doubles, reach_um: Doubles, count: int, random: np.random.Generator
@@ -91,8 +90,7 @@ def grow_network(plating: Plating, traits: Traits, random: np.random.Generator) 
     weights *= totals[lanes] / np.bincount(lanes.ravel(), weights.ravel())[lanes]
     # Some cells also have one synapse that can fire its target alone: the late evoked spikes.
     strong = ~inhibitory & ~is_hub & (random.random(count) < traits.strong_share)
-    peak_per_weight = 2.4 + 0.6 * traits.slow_excitation
-    weights[strong, 0] = STRONG_PEAK / peak_per_weight * random.lognormal(0, 0.2, strong.sum())
+    weights[strong, 0] = traits.strong_weight * random.lognormal(0, 0.2, strong.sum())
 
     plastic = ~inhibitory[:, None] & ~inhibitory[targets]
     first_input, by_target = group_by(targets[plastic], count)
