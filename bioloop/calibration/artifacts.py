@@ -20,7 +20,8 @@ END_SHARE, END_BINS = 0.1, 4
 # Some devices hide an artifact's start, so one may first show this late.
 LATEST_START_US = 3000
 MARGIN_SHARE, MARGIN_US, SHORTEST_BLANK_US = 0.1, 250, 2000
-RINGING_BIN_US = 500
+# An electrode rings if its artifact keeps this share of its height across the end of the blanking.
+RINGING_SHARE = 0.2
 
 
 def blank_for(tail_us: int) -> int:
@@ -68,11 +69,13 @@ def tail_us(trials: Trials, geometry: Geometry, in_play: bool = False) -> int:
 
 
 def ringing(trials: Trials, blank_us: int) -> set[int]:
-    """Electrodes whose own artifact runs without a break to 1 ms past the blanking."""
+    """Electrodes whose own artifact runs on without a break, to 1 ms past the blanking."""
     found: set[int] = set()
+    end = blank_us // BIN_US
     for site in np.flatnonzero(trials.pulsed.any(0)):
-        counts = trials.latency_counts(trials.pulsed[:, site] & trials.calm, RINGING_BIN_US)
-        usual = np.median(counts[:, counts.shape[1] * 3 // 4 :], axis=1, keepdims=True)
-        span = counts[:, 2 : math.ceil((blank_us + 1000) / RINGING_BIN_US)]
-        found.update(np.flatnonzero((span > usual + 2 * np.sqrt(usual + 1)).all(1)).tolist())
+        counts = trials.latency_counts(trials.pulsed[:, site] & trials.calm, BIN_US)
+        usual = counts[:, counts.shape[1] * 3 // 4 :].mean(1)
+        artifact = np.median(counts[:, : end - 2], axis=1) - usual
+        lasting = counts[:, end - 2 : end + 5].min(1) - usual > RINGING_SHARE * artifact
+        found.update(np.flatnonzero(lasting & (artifact > 2 * np.sqrt(usual + 1))).tolist())
     return found

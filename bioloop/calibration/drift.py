@@ -9,7 +9,6 @@ import numpy as np
 from bioloop.calibration import artifacts
 from bioloop.calibration.patterns import play_like
 from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, minutes_of, probing
-from bioloop.calibration.responses import strengths
 from bioloop.calibration.results import Calibration, DriftCheck, Reference, SiteDrift
 from bioloop.calibration.trials import Floats, Trials
 from bioloop.errors import InputError
@@ -26,11 +25,35 @@ FALSE_ALARM_P = 0.02
 SMALLEST_FACTOR = 4 / 3
 # A reference must stand this many standard errors clear of nothing.
 CLEAR_ERRORS = 4
+# Responses are compared after this much drive over the last FATIGUE_US; 1 is the most possible.
+USUAL_DRIVE, FATIGUE_US = 0.55, 1_000_000
+BLOCK_US = 300_000
 
 
 def _measure(trials: Trials, wiring: Wiring, weights: Floats) -> tuple[Floats, Floats]:
-    middles_ua = {site: (low + high) / 2 for site, (low, high) in _ranges_ua(wiring).items()}
-    return strengths(trials, middles_ua, weights, (wiring.blank_us, wiring.count_until_us))
+    """The effect of each site's strongest pulse on its sum of electrodes, and the standard error.
+
+    Weaker pulses and fatigue are fitted too, or a run that chanced to drive a site harder would
+    pass for a decline. Slots close in time are alike, so the error takes them in blocks.
+    """
+    shares = trials.amplitudes_ua[:, wiring.encoding] / np.array(wiring.max_amplitudes_ua)
+    strongest = shares > 0.97
+    memory = np.exp(-np.arange(0, 5 * FATIGUE_US, trials.slot_us) / FATIGUE_US)
+    drive = [np.convolve(site, np.r_[0, memory / memory.sum()])[: len(site)] for site in shares.T]
+    tired = np.transpose(drive) - USUAL_DRIVE
+    weaker = shares * ~strongest
+    columns = [strongest, strongest * tired, weaker, weaker**2, np.ones(len(shares))]
+    design = np.column_stack(columns)[trials.calm]
+    sums = trials.fired(wiring.blank_us, wiring.count_until_us)[trials.calm] @ weights.T
+    influence = np.linalg.pinv(design)
+    effects = influence @ sums
+    shifts = influence[: len(weights)].T * (sums - design @ effects)
+    blocks = np.flatnonzero(trials.calm) * trials.slot_us // BLOCK_US
+    by_block = np.zeros((blocks.max(initial=0) + 1, len(weights)))
+    np.add.at(by_block, blocks, shifts)
+    # Residuals understate the noise by what the fit has used up.
+    unused = max(1 - design.shape[1] / max(len(design), 1), 0.1)
+    return effects.diagonal().copy(), np.sqrt((by_block**2).sum(0) / unused)
 
 
 def _ranges_ua(wiring: Wiring) -> dict[int, tuple[float, float]]:

@@ -133,14 +133,18 @@ class _Procedure:
             if verdict.firing or self.settings.force:
                 break
         self._rates_hz = np.array(baseline.rates_hz)
-        self.conditions = conditions(geometry, [quiet], artifacts.SHORTEST_BLANK_US)
+        self.conditions = conditions(
+            geometry, [quiet], artifacts.SHORTEST_BLANK_US, verdict.connected
+        )
         if not verdict.firing:
             self.objections.append(f"no cells can be heard: {'; '.join(verdict.reasons)}")
             if not self.settings.force:
                 return
         prober.watch(baseline, geometry.usable)
         candidates = spread_out(geometry, self._rates_hz, MOST_CANDIDATES)
-        self.search = search = Search(prober, self.stimulus, quiet, candidates, self._random)
+        self.search = search = Search(
+            prober, self.stimulus, quiet, verdict.connected, candidates, self._random
+        )
         try:
             self._survey(search, candidates, verdict)
             if self.settings.force or not self.objections:

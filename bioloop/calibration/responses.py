@@ -50,7 +50,7 @@ def _at_least(seen: Floats, expected: Floats) -> Floats:
     return np.where(seen > expected, gammainc(np.maximum(seen, 1), expected), 1)
 
 
-def at_least_ua(trials: Trials, lowest_ua: Mapping[int, float]) -> Flags:
+def _at_least_ua(trials: Trials, lowest_ua: Mapping[int, float]) -> Flags:
     """For each site, the slots in which it gave a pulse at least that strong."""
     floors_ua = np.array(list(lowest_ua.values())) - 1e-4
     return np.asarray(trials.amplitudes_ua[:, list(lowest_ua)] >= floors_ua)
@@ -87,7 +87,7 @@ def regress(stages: Sequence[Trials], pulses: Sequence[Flags], blank_us: int) ->
 def site_responses(
     stages: Sequence[Trials], lowest_ua: Mapping[int, float], blank_us: int
 ) -> Responses:
-    return regress(stages, [at_least_ua(stage, lowest_ua) for stage in stages], blank_us)
+    return regress(stages, [_at_least_ua(stage, lowest_ua) for stage in stages], blank_us)
 
 
 def burst_triggers(stages: Sequence[Trials], sites: Sequence[int]) -> tuple[Floats, Flags]:
@@ -116,22 +116,3 @@ def evoked_by_latency(trials: Trials, site: int, targets: Flags, blank_us: int) 
     )
     excess[:, : blank_us // LATENCY_BIN_US] = 0
     return np.asarray(excess[targets].sum(0))
-
-
-def strengths(
-    trials: Trials, lowest_ua: Mapping[int, float], weights: Floats, window_us: tuple[int, int]
-) -> tuple[Floats, Floats]:
-    """Each site's effect on its own weighted sum of electrodes, and the standard error.
-
-    The error treats each half second as one observation, because slots close in time are alike.
-    """
-    calm = trials.calm
-    design = np.column_stack([at_least_ua(trials, lowest_ua)[calm], np.ones(calm.sum())])
-    sums = trials.fired(*window_us)[calm] @ weights.T
-    influence = np.linalg.pinv(design)
-    effects = influence @ sums
-    shifts = influence[:-1].T * (sums - design @ effects)
-    blocks = np.flatnonzero(calm) * trials.slot_us // 500_000
-    by_block = np.zeros((blocks.max(initial=0) + 1, len(weights)))
-    np.add.at(by_block, blocks, shifts)
-    return effects.diagonal().copy(), np.sqrt((by_block**2).sum(0))

@@ -30,11 +30,12 @@ class Search:
         prober: Prober,
         stimulus: Stimulus,
         baseline: Trials,
+        connected: bool,
         candidates: Sequence[int],
         random: np.random.Generator,
     ) -> None:
         self._prober, self._stimulus, self._random = prober, stimulus, random
-        self.stages = [baseline]
+        self.stages, self._connected = [baseline], connected
         self.tail_us = 0
         self.ceilings_ua = dict.fromkeys(candidates, stimulus.level(2))
         """The strongest pulse that each site has been given."""
@@ -57,7 +58,9 @@ class Search:
 
     def conditions(self) -> list[Condition]:
         geometry = self._prober.geometry
-        found = conditions(geometry, self.stages, self.blank_us, self.responsive, self._answering)
+        found = conditions(
+            geometry, self.stages, self.blank_us, self._connected, self.responsive, self._answering
+        )
         for electrode in self._ringing.intersection(geometry.usable):
             found[electrode] = "ringing"
         return found

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter1d
 
 from bioloop.analysis.measures import ACTIVE_ABOVE_HZ
 from bioloop.rig.signals import Pulse, Spikes
@@ -98,7 +97,8 @@ class Trials:
     def calm(self) -> Flags:
         """Slots clear of network bursts, in which a pulse's own effect can be seen."""
         edge = -(-BURST_EDGE_US // self.slot_us)
-        return np.asarray(~maximum_filter1d(self.bursting, 2 * edge + 1) & self.known)
+        near = np.convolve(self.bursting, np.ones(2 * edge + 1))[edge:-edge]
+        return np.asarray((near == 0) & self.known)
 
     def latency_counts(self, slots: Flags, bin_us: int) -> Integers:
         """Spikes in the given slots, by electrode and latency."""

@@ -102,7 +102,7 @@ def test_ringing_does_not_pass_for_a_response(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "scale"), [("unresponsive", 1), ("unresponsive", 2.5), ("empty", 3)]
 )
-def test_a_forced_control_counts_nothing_that_depends_on_the_pulses(tmp_path, kind, scale):
+def test_a_forced_control_is_blanked_to_the_end_of_its_artifacts(tmp_path, kind, scale):
     array = open_array(f"sim:{kind}:1", fast=True, options={"artifact_tail_scale": scale})
     found = calibrated(array, tmp_path, force=True, encoding_sites=10)
     wiring = found.require_wiring()
