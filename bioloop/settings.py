@@ -59,7 +59,7 @@ def parse(model: type[Model], values: Mapping[str, object], prefix: str = "") ->
 def leaves(schema: Schema, root: Schema | None = None, prefix: str = "") -> dict[str, Schema]:
     """Each setting's JSON schema, by its dotted key."""
     root = root or schema
-    found = {}
+    found: dict[str, Schema] = {}
     for name, field in schema["properties"].items():
         group = root["$defs"][field["$ref"].rpartition("/")[2]] if "$ref" in field else field
         if "properties" in group:

@@ -5,6 +5,8 @@ import hashlib
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bioloop.errors import InputError
@@ -15,6 +17,17 @@ MAX_ID_LENGTH = 100
 def home() -> Path:
     """The folder for culture profiles and sessions."""
     return Path(os.environ.get("BIOLOOP_HOME") or "~/bioloop-data").expanduser().absolute()
+
+
+@contextmanager
+def using_home(folder: Path) -> Iterator[None]:
+    """For benchmarks and studies, whose records do not belong among a lab's."""
+    usual = home()
+    os.environ["BIOLOOP_HOME"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["BIOLOOP_HOME"] = str(usual)
 
 
 def culture_folder(culture_id: str) -> Path:

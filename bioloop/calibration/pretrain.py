@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bioloop.calibration.pretrain_settings import PretrainSettings
-from bioloop.calibration.teacher import Teacher, find_teacher
+from bioloop.calibration.teacher import HIDDEN, Teacher, find_teacher
 from bioloop.calibration.twin import Twin
 from bioloop.games.game import Batch, Game
 from bioloop.learning.joint import betas_of
@@ -17,7 +17,8 @@ from bioloop.policy.player import Ranges
 
 # Each simulated game has its own site gains, so that play does not hang on one site not drifting.
 _GAIN_SPREAD = 0.25
-_LEARNING_RATE = 1e-2
+_LEARNING_RATES = {"teacher": 1e-2, "reward": 3e-3}
+_STEPS = {"teacher": 400, "reward": 3200}
 
 
 class Student:
@@ -87,25 +88,35 @@ def pretrain(
 ) -> list[float]:
     """Train `networks` in place. Returns the mean counts to start centring from."""
     config, step_us = networks.config, round(twin.step_s * 1e6)
+    steps, rate = settings.steps or _STEPS[settings.method], _LEARNING_RATES[settings.method]
 
     def report(done: float) -> None:
         progress("Pretraining through the twin", done)
 
     with seeded(seed), closing(game.make_batch(settings.games, step_us, True)) as games:
         student = Student(networks, twin, ranges, settings.games)
-        optimizer = torch.optim.Adam(networks.parameters(), _LEARNING_RATE, fused=True)
+        optimizer = torch.optim.Adam(networks.parameters(), rate, fused=True)
         if settings.method == "teacher":
             teacher = find_teacher(
                 game, step_us, config.gamma, lambda done: progress("Training a teacher", done)
             )
-            _imitate(games, student, teacher, optimizer, settings.steps, seed, report)
+            _borrow_features(networks, teacher)
+            _imitate(games, student, teacher, optimizer, steps, seed, report)
         else:
             recipe = config.model_copy(update={"batch_size": 4 * settings.games, "num_epochs": 2})
-            rollouts = settings.steps // ROLLOUT_STEPS
+            rollouts = steps // ROLLOUT_STEPS
             train_by_reward(
                 games, student, networks.critic, optimizer, recipe, rollouts, seed, report
             )
     return list(student.mean_counts.mean(0).tolist())
+
+
+def _borrow_features(networks: Networks, teacher: Teacher) -> None:
+    """An encoder of the teacher's width starts from its hidden layers, and ignores any frame."""
+    if networks.config.hidden_size == HIDDEN and networks.config.encoder_trainable:
+        ours = networks.encoder.trunk[:-1].state_dict()
+        for name, learned in teacher.trunk[:-1].state_dict().items():
+            ours[name].zero_()[..., : learned.shape[-1]] = learned
 
 
 def _imitate(

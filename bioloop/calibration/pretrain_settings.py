@@ -10,8 +10,8 @@ from bioloop.settings import Settings
 class PretrainSettings(Settings):
     method: Literal["teacher", "reward", "off"] = "teacher"
     """Imitate a teacher trained on the game alone, learn from the game's reward, or start blank."""
-    steps: int = Field(1500, ge=32, le=1_000_000)
-    """Steps of play through the twin, in each of the games."""
+    steps: int | None = Field(None, ge=32, le=1_000_000)
+    """Steps of play through the twin, in each game: 400 with a teacher, 3,200 from reward."""
     games: int = Field(256, ge=2, le=4096)
     """Games played at once."""
     fine_tune_scale: float = Field(0.03, gt=0, le=1)

@@ -43,7 +43,8 @@ def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
         step = (times_us - start_us) // step_us
         inside = (step >= 0) & (step < steps)
         cells = step[inside] * electrodes + electrode[inside]
-        return np.bincount(cells, weights[inside], steps * electrodes).reshape(steps, electrodes)
+        sums = np.bincount(cells, weights[inside], steps * electrodes)
+        return sums.astype(np.float64).reshape(steps, electrodes)
 
     is_feedback = pc.equal(record.pulses["purpose"], "feedback")
     pulses = record.pulses.filter(pc.invert(is_feedback))

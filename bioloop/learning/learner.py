@@ -44,7 +44,7 @@ class Learner:
         job = {"config": networks.config.model_dump(), "shape": networks.shape, "seed": seed}
         job |= {"directory": os.fsencode(directory), "rate_scale": rate_scale}
         try:
-            self._worker.post(job | {"yield_to_loop": not self._lockstep}, wait=True)
+            self._worker.post(job | {"real_time": not self._lockstep}, wait=True)
             answer = self._worker.take(_START_PATIENCE_S)
         except ChannelClosed as closed:
             answer = {"error": str(closed)}
@@ -87,16 +87,18 @@ class Learner:
             self._steps.clear()
             note("learner_failed", self.failure)
         elif news:
+            # This tick's frame is already encoded, so the large swap can happen while idle.
+            self._player.runtime.encoder.load(np.frombuffer(news["weights"][0], np.float32))
             self._news = news
             self.updates += 1
             note("update", json.dumps({key: news[key] for key in news if key != "weights"}))
 
     def hand_over(self) -> int | None:
-        """Between ticks: give the player any new weights, and return their version."""
+        """Between ticks: finish a swap of the weights, and return their version."""
         news, self._news = self._news, None
         if news is None:
             return None
-        self._player.runtime.load(np.frombuffer(news["weights"], np.float32))
+        self._player.runtime.decoder.load(np.frombuffer(news["weights"][1], np.float32))
         return int(news["version"])
 
     def close(self) -> None:

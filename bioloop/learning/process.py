@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from bioloop.learning.checkpoint import Checkpoint
 from bioloop.learning.joint import Step, make_optimizer, update
 from bioloop.policy.config import PPOConfig
+from bioloop.policy.deploy import flat_weights
 from bioloop.policy.networks import Networks, Shape, seeded
 from bioloop.worker import Channel, ChannelClosed
 
@@ -55,12 +57,15 @@ def _learn(channel: Channel, job: dict[str, Any]) -> NoReturn:
     channel.post({}, wait=True)
     while True:
         steps, checkpoint.mean_counts = inbox.rollout()
+        began_s = time.monotonic()
         with seeded(job["seed"] + checkpoint.version):
             statistics = update(checkpoint.networks, optimizer, steps)
         checkpoint.version += 1
         checkpoint.optimizer_state = optimizer.state_dict()["state"]
         checkpoint.save(directory)
-        weights = checkpoint.networks.flat_weights().tobytes()
+        if job["real_time"]:
+            statistics["seconds"] = time.monotonic() - began_s
+        weights = [part.tobytes() for part in flat_weights(checkpoint.networks)]
         channel.post({"version": checkpoint.version, "weights": weights, **statistics}, wait=True)
 
 
@@ -69,7 +74,7 @@ def main() -> None:
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         job = channel.take(None)
-        if job["yield_to_loop"]:
+        if job["real_time"]:
             os.nice(19)
         try:
             _learn(channel, job)

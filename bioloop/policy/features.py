@@ -22,7 +22,7 @@ class SpikeFeatures:
         self._config, self._rng = config, rng
         self._window = np.zeros((window_ticks(config, period_us), readouts))
         self._total = np.zeros(readouts)
-        self._step = 1 - config.spike_centering_beta ** (1 / len(self._window))
+        self._kept = config.spike_centering_beta ** (1 / len(self._window))
         shuffled = config.decoder_ablation_mode == "shuffled"
         self._pool = np.zeros((SHUFFLE_POOL if shuffled else 0, readouts))
         self._ticks = 0
@@ -39,8 +39,10 @@ class SpikeFeatures:
             return total
         if self.mean is None:
             self.mean = total.copy()
-        self.mean += self._step * (total - self.mean)
-        return total - self.mean
+        # The mean takes this window in first, and the result is what is left over.
+        left: NDArray[np.float64] = (total - self.mean) * self._kept
+        self.mean = total - left
+        return left
 
     def _ablated(self, counts: NDArray[np.int64]) -> NDArray[np.float64]:
         match self._config.decoder_ablation_mode:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -126,10 +124,6 @@ class Networks(nn.Module):
         """What the loop needs, and what the record keeps of each version."""
         weights = self.state_dict().items()
         return {name: value for name, value in weights if not name.startswith("critic.")}
-
-    def flat_weights(self) -> NDArray[np.float32]:
-        """The acting weights as one vector, for `Runtime.load`."""
-        return torch.cat([value.flatten() for value in self.acting_weights().values()]).numpy()
 
 
 @contextmanager

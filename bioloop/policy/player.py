@@ -53,7 +53,7 @@ class Player:
         self._encoder.input[:] = observation
         self._encoder.run()
         output = self._encoder.output
-        if not math.isfinite(sum(output.tolist())):
+        if not math.isfinite(output.dot(output)):
             raise Fault("the encoder put out NaN or infinity, which was not sent to the array")
         if self._beta:
             # Beta(α, β) is Gamma(α) over Gamma(α) + Gamma(β); its mode has α - 1 and β - 1.
@@ -69,7 +69,7 @@ class Player:
         self._decoder.input[:] = self.features.of(counts)
         self._decoder.run()
         logits = self._decoder.output
-        if not math.isfinite(sum(logits.tolist())):
+        if not math.isfinite(logits.dot(logits)):
             raise Fault("the decoder put out NaN or infinity")
         if self._frozen:
             return int(logits.argmax())

@@ -20,6 +20,7 @@ from onnx import numpy_helper
 from torch import nn
 
 from bioloop.errors import Fault
+from bioloop.policy.deploy import deployed, flat_weights
 from bioloop.policy.networks import Networks, seeded
 
 # Positions start here, above the graphs' own constants. float32 is exact up to 2**24.
@@ -30,17 +31,17 @@ _ALIGNMENT = 16
 class Graph:
     """Fill `input`, call `run`, read `output`. Both arrays are reused."""
 
-    def __init__(self, module: nn.Module, inputs: int, first_weight: int) -> None:
+    def __init__(self, module: nn.Module, inputs: int) -> None:
         self.input = np.zeros(inputs, np.float32)
         self.output = module(torch.zeros(1, inputs))[0].detach().numpy().copy()
-        model = _optimised(_numbered(module, first_weight), inputs)
+        model = _optimised(_numbered(module), inputs)
         tensors = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
         places = {
             name: tensor
             for name, tensor in tensors.items()
             if tensor.dtype == np.float32 and tensor.max() >= _FIRST_POSITION
         }
-        # Layouts pad with zeros; `load` reads those from the zero that it puts in front.
+        # Layouts pad with zeros; `load` reads those from the zero in front of the weights.
         padded = [np.pad(p.ravel(), (0, -p.size % _ALIGNMENT)) for p in places.values()]
         self._sources = np.maximum(np.concatenate(padded) - _FIRST_POSITION + 1, 0).astype(np.int32)
         self._weights = _aligned(len(self._sources))
@@ -68,20 +69,18 @@ class Graph:
 
 class Runtime:
     def __init__(self, networks: Networks) -> None:
-        encoder_size = sum(weight.numel() for weight in networks.encoder.parameters())
-        weights = networks.flat_weights()
-        self._staging = np.zeros(1 + len(weights), np.float32)
         with seeded(0):
-            self.encoder = Graph(networks.encoder, networks.shape.observed, 0)
-            self.decoder = Graph(networks.decoder, networks.shape.readouts, encoder_size)
-            self.load(weights)
+            encoder, decoder = deployed(networks)
+            self.encoder = Graph(encoder, networks.shape.observed)
+            self.decoder = Graph(decoder, networks.shape.readouts)
+            self.load(networks)
             _verify(self.encoder, networks.encoder)
             _verify(self.decoder, networks.decoder)
 
-    def load(self, flat_weights: NDArray[np.float32]) -> None:
-        self._staging[1:] = flat_weights
-        self.encoder.load(self._staging)
-        self.decoder.load(self._staging)
+    def load(self, networks: Networks) -> None:
+        encoder_weights, decoder_weights = flat_weights(networks)
+        self.encoder.load(encoder_weights)
+        self.decoder.load(decoder_weights)
 
 
 def _verify(graph: Graph, module: nn.Module) -> None:
@@ -93,9 +92,9 @@ def _verify(graph: Graph, module: nn.Module) -> None:
         raise Fault(f"onnxruntime {ort.__version__} does not reproduce the torch network")
 
 
-def _numbered(module: nn.Module, first_weight: int) -> nn.Module:
+def _numbered(module: nn.Module) -> nn.Module:
     numbered = copy.deepcopy(module).eval()
-    position = _FIRST_POSITION + first_weight
+    position = _FIRST_POSITION
     for weight in numbered.state_dict().values():
         weight.copy_(torch.arange(position, position + weight.numel()).view_as(weight))
         position += weight.numel()

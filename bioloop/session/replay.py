@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +99,7 @@ class _RecordedWeights:
         version, networks = int(next(self._versions)), self._parts.networks
         if version != self._loaded:
             load_weights(version_path(self._directory, version), networks.acting_weights())
-            self._parts.player.runtime.load(networks.flat_weights())
+            self._parts.player.runtime.load(networks)
             self._loaded = version
         return version
 
@@ -110,10 +110,8 @@ def replay(directory: str | os.PathLike[str], observer: Observer | None = None) 
     stored = record.manifest
     if stored.get("kind") != "session":
         raise InputError(f"{directory} is a {stored.get('kind')}; only play can be replayed")
-    plan = Plan(
-        **{field.name: stored[field.name] for field in fields(Plan)}
-        | {"wiring": wiring_from(stored["wiring"])}
-    )
+    planned = {field.name: stored[field.name] for field in fields(Plan)}
+    plan = replace(Plan(**planned), wiring=wiring_from(stored["wiring"]))
     parts = Parts(parse(SessionSettings, stored["settings"]), plan, Seeds(**stored["seeds"]))
     parts.take_seats(stored["first_mean_counts"])
     driver = _RecordedDriver(record)

@@ -146,7 +146,7 @@ class PongBatch(VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
         return observations, outcome[:, engine.REWARD], over, np.zeros_like(over), info
 
 
-gym.register("bioloop/Pong-v0", PongEnv, vector_entry_point=PongBatch)
+gym.register("bioloop/Pong-v0", f"{__name__}:PongEnv", vector_entry_point=f"{__name__}:PongBatch")
 
 
 def pong_game(settings: PongSettings, downsample: int) -> Game:
