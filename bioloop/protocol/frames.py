@@ -10,7 +10,9 @@ VERSION = 1
 MAX_FRAME_BYTES = 1 << 20
 
 _HEADER = struct.Struct("<2sBBIQ")
-ENVELOPE_BYTES = _HEADER.size + 4
+_CRC = struct.Struct("<I")
+_BODY = slice(_HEADER.size, -_CRC.size)
+ENVELOPE_BYTES = _HEADER.size + _CRC.size
 # The CRC-32 of any bytes followed by their own CRC-32, low byte first.
 _RESIDUE = 0x2144DF1C
 
@@ -47,15 +49,15 @@ class Frame(NamedTuple):
 
 def pack_frame(kind: int, token: int, number: int, body: bytes = b"") -> bytes:
     data = _HEADER.pack(MAGIC, VERSION, kind, token, number) + body
-    return data + crc32(data).to_bytes(4, "little")
+    return data + _CRC.pack(crc32(data))
 
 
 def unpack_frame(data: bytes) -> Frame:
     if not ENVELOPE_BYTES <= len(data) <= MAX_FRAME_BYTES:
         raise BadFrame(f"a frame of {len(data)} bytes")
-    magic, version, kind, token, number = _HEADER.unpack_from(data)
+    magic, version, kind, token, number = _HEADER.unpack_from(data, 0)
     if magic != MAGIC or crc32(data) != _RESIDUE:
         raise BadFrame("wrong marker or checksum")
     if version != VERSION:
         raise OtherVersion(f"protocol version {version} met version {VERSION}")
-    return tuple.__new__(Frame, (kind, token, number, data[_HEADER.size : -4]))
+    return tuple.__new__(Frame, (kind, token, number, data[_BODY]))

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
+from math import floor
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ _BIN = struct.Struct("<QqIII")
 _REPORT = struct.Struct("<qqqqBBHHHI")
 _TIME, _COUNT, _ELECTRODE = np.dtype("<i8"), np.dtype("<u4"), np.dtype("<u2")
 _SPIKE_BYTES = _TIME.itemsize + _ELECTRODE.itemsize
-_PURPOSES = tuple(Purpose)
+_INT32 = np.dtype(np.int32)
+_PULSE_BYTES, _COMMAND_BYTES, _REPORT_BYTES = _PULSE.size, _COMMAND.size, _REPORT.size
+_PURPOSES, _PURPOSE_COUNT = tuple(Purpose), len(Purpose)
 _STATUSES = {s.value: s for s in (Status.OK, Status.LATE, Status.LOST, Status.REFUSED)}
 
 # Skips a named tuple's own constructor, which would double the time per pulse.
@@ -77,25 +80,27 @@ def exchange_bytes(pulses: float, spikes: float) -> float:
     return fixed + 2 * pulses * _PULSE.size + spikes * _SPIKE_BYTES
 
 
+# A tick runs these once, on cold caches, where each distinct call costs about a microsecond.
+# So they keep to plain loops and arithmetic; sims/link_bench.py shows the effect.
 def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
-    pack = _PULSE.pack
-    return b"".join(
-        [
-            pack(time, site, round(first * 1000), first_us, round(second * 1000), second_us, why)
-            for time, site, first, first_us, second, second_us, why in pulses
-        ]
-    )
+    parts = []
+    for time, site, first, first_us, second, second_us, why in pulses:
+        first_na, second_na = floor(first * 1e3 + 0.5), floor(second * 1e3 + 0.5)
+        parts.append(_PULSE.pack(time, site, first_na, first_us, second_na, second_us, why))
+    return b"".join(parts)
 
 
-def _unpack_pulses(data: bytes) -> list[Pulse]:
-    new = _new
-    try:
-        return [
-            new(Pulse, (time, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]))
-            for time, site, first, first_us, second, second_us, why in _PULSE.iter_unpack(data)
-        ]
-    except (struct.error, IndexError):
-        raise BadFrame("a pulse is cut short or has an unknown purpose") from None
+def _unpack_pulses(body: bytes, at: int, count: int) -> list[Pulse]:
+    pulses = []
+    while count:
+        time, site, first, first_us, second, second_us, why = _PULSE.unpack_from(body, at)
+        if why >= _PURPOSE_COUNT:
+            raise BadFrame(f"a pulse has the unknown purpose {why}")
+        fields = time, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]
+        pulses.append(_new(Pulse, fields))
+        at += _PULSE_BYTES
+        count -= 1
+    return pulses
 
 
 def _fields(layout: struct.Struct, body: bytes, *, exact: bool = False) -> tuple[int, ...]:
@@ -124,10 +129,11 @@ def pack_command(lease: Lease) -> bytes:
 
 
 def unpack_command(body: bytes) -> Lease:
-    ack, start_us, end_us, from_us, until_us = _fields(_COMMAND, body)
-    if len(body) > _COMMAND.size + MAX_PULSES * _PULSE.size:
-        raise BadFrame(f"a command of more than {MAX_PULSES} pulses")
-    pulses = _unpack_pulses(body[_COMMAND.size :]) if len(body) > _COMMAND.size else []
+    pulse_bytes = len(body) - _COMMAND_BYTES
+    if pulse_bytes % _PULSE_BYTES or not 0 <= pulse_bytes <= MAX_PULSES * _PULSE_BYTES:
+        raise BadFrame(f"a command of {len(body)} bytes")
+    ack, start_us, end_us, from_us, until_us = _COMMAND.unpack_from(body, 0)
+    pulses = _unpack_pulses(body, _COMMAND_BYTES, pulse_bytes // _PULSE_BYTES)
     return _new(Lease, (ack, start_us, end_us, from_us, until_us, pulses))
 
 
@@ -169,36 +175,45 @@ def pack_report(report: Report) -> bytes:
     received, sent, start, end, status, spikes, pulses, unconfirmed, counts, reason = report
     times_us, electrodes = spikes
     text = _pack_text(reason) if reason else b""
-    sizes = len(text), len(counts), len(pulses), len(unconfirmed), len(times_us)
-    body = _REPORT.pack(received, sent, start, end, status, *sizes)
-    if len(times_us):
-        body += np.asarray(times_us, _TIME).tobytes() + electrodes.astype(_ELECTRODE).tobytes()
-    if len(counts):
+    bins, sure, unsure, spike_count = len(counts), len(pulses), len(unconfirmed), len(times_us)
+    body = _REPORT.pack(
+        received, sent, start, end, status, len(text), bins, sure, unsure, spike_count
+    )
+    if spike_count:
+        body += times_us.astype(_TIME).tobytes() + electrodes.astype(_ELECTRODE).tobytes()
+    if bins:
         body += counts.astype(_COUNT).tobytes()
-    if pulses or unconfirmed:
-        body += _pack_pulses([*pulses, *unconfirmed])
+    if sure:
+        body += _pack_pulses(pulses)
+    if unsure:
+        body += _pack_pulses(unconfirmed)
     return body + text
 
 
 def unpack_report(body: bytes) -> Report:
-    received, sent, start, end, code, text, bins, sure, unsure, spike_count = _fields(_REPORT, body)
-    electrodes_at = _REPORT.size + spike_count * _TIME.itemsize
-    counts_at = electrodes_at + spike_count * _ELECTRODE.itemsize
-    pulses_at = counts_at + bins * _COUNT.itemsize
-    text_at = pulses_at + (sure + unsure) * _PULSE.size
+    if len(body) < _REPORT_BYTES:
+        raise BadFrame(f"a report of {len(body)} bytes")
+    head = _REPORT.unpack_from(body, 0)
+    received, sent, start, end, code, text, bins, sure, unsure, spike_count = head
+    counts_at = _REPORT_BYTES + spike_count * _SPIKE_BYTES
+    pulses_at = counts_at + bins * 4
+    unconfirmed_at = pulses_at + sure * _PULSE_BYTES
+    text_at = unconfirmed_at + unsure * _PULSE_BYTES
     if text_at + text != len(body) or code not in _STATUSES:
         raise BadFrame("a report's length or status is wrong")
     spikes, counts = NO_SPIKES, NO_COUNTS
     if spike_count:
-        times_us = np.frombuffer(bytearray(body[_REPORT.size : electrodes_at]), _TIME)
-        electrodes = np.frombuffer(body, _ELECTRODE, spike_count, electrodes_at).astype(np.int32)
+        electrodes_at = _REPORT_BYTES + spike_count * 8
+        times_us = np.frombuffer(bytearray(body[_REPORT_BYTES:electrodes_at]), _TIME)
+        electrodes = np.frombuffer(body[electrodes_at:counts_at], _ELECTRODE).astype(_INT32)
         spikes = _new(Spikes, (times_us, electrodes))
     if bins:
-        counts = np.frombuffer(body, _COUNT, bins, counts_at).astype(np.int64)
-    pulses = _unpack_pulses(body[pulses_at:text_at]) if sure or unsure else []
-    events = spikes, pulses[:sure], pulses[sure:], counts
-    reason = _unpack_text(body[text_at:]) if text else ""
-    return _new(Report, (received, sent, start, end, _STATUSES[code], *events, reason))
+        counts = np.frombuffer(body[counts_at:pulses_at], _COUNT).astype(np.int64)
+    pulses = _unpack_pulses(body, pulses_at, sure)
+    unconfirmed = _unpack_pulses(body, unconfirmed_at, unsure)
+    status, reason = _STATUSES[code], _unpack_text(body[text_at:]) if text else ""
+    report = received, sent, start, end, status, spikes, pulses, unconfirmed, counts, reason
+    return _new(Report, report)
 
 
 def pack_error(problem: Problem, reason: str) -> bytes:

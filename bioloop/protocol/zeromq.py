@@ -68,6 +68,7 @@ class _ZeroMqLink(Link):
         self.address = str(endpoint)
         self._context = zmq.Context()
         self._socket = socket = self._context.socket(kind)
+        self._send, self._recv, self._get = socket.send, socket.recv, socket.get
         self._timeout_us = -1
         socket.linger = LINGER_MS
         socket.sndhwm = socket.rcvhwm = QUEUED_FRAMES
@@ -77,21 +78,14 @@ class _ZeroMqLink(Link):
         if keys:
             socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
 
-    def _next_part(self, timeout_us: int) -> bytes | None:
+    def receive(self, timeout_us: int) -> bytes | None:
         if timeout_us != self._timeout_us:
             self._timeout_us = timeout_us
             self._socket.set(zmq.RCVTIMEO, -(-timeout_us // 1000))
         try:
-            return self._socket.recv()
+            return self._recv()
         except zmq.Again:
             return None
-
-    def _only(self, part: bytes) -> bytes:
-        """A message of several parts is no frame."""
-        while self._socket.get(_HAS_MORE):
-            self._socket.recv()
-            part = b""
-        return part
 
     def close(self) -> None:
         self._socket.close()
@@ -113,13 +107,9 @@ class HostLink(_ZeroMqLink):
 
     def send(self, frame: bytes) -> None:
         try:
-            self._socket.send(frame, _NO_WAIT)
+            self._send(frame, _NO_WAIT)
         except zmq.Again:
             return
-
-    def receive(self, timeout_us: int) -> bytes | None:
-        part = self._next_part(timeout_us)
-        return None if part is None else self._only(part)
 
 
 class _OnlyKey(NamedTuple):
@@ -152,15 +142,18 @@ class DeviceLink(_ZeroMqLink):
 
     def send(self, frame: bytes) -> None:
         # A ROUTER drops what it cannot deliver, without an error.
-        self._socket.send(self.peer, _MORE)
-        self._socket.send(frame, _NO_WAIT)
+        self._send(self.peer, _MORE)
+        self._send(frame, _NO_WAIT)
 
     def receive(self, timeout_us: int) -> bytes | None:
-        sender = self._next_part(timeout_us)
+        sender = _ZeroMqLink.receive(self, timeout_us)
         if sender is None:
             return None
-        self.peer = sender
-        return self._only(self._socket.recv())
+        self.peer, frame = sender, self._recv()
+        while self._get(_HAS_MORE):  # A message of several parts is no frame.
+            self._recv()
+            frame = b""
+        return frame
 
     def close(self) -> None:
         if self._authenticator:
