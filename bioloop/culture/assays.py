@@ -89,20 +89,13 @@ def stimulate(
     rate_hz: float,
     amplitude_ua: float = REFERENCE_UA,
     phase_us: int = REFERENCE_PHASE_US,
-    stagger_us: int = 0,
 ) -> Trials:
-    """One trial for each row of `sites`, whose electrodes are pulsed `stagger_us` apart."""
+    """One trial for each row of `sites`, whose electrodes are pulsed together."""
     start_us, gap_us = culture.now_us, round(1e6 / rate_hz)
     pulses = [
-        biphasic(
-            start_us + trial * gap_us + turn * stagger_us,
-            site,
-            amplitude_ua,
-            phase_us,
-            Purpose.PROBE,
-        )
+        biphasic(start_us + trial * gap_us, site, amplitude_ua, phase_us, Purpose.PROBE)
         for trial, row in enumerate(sites)
-        for turn, site in enumerate(row)
+        for site in row
     ]
     spikes = culture.advance(start_us + len(sites) * gap_us, pulses)
     trial, latency_us = np.divmod(spikes.times_us - start_us, gap_us)
@@ -140,4 +133,38 @@ def play(culture: Culture, duration_s: int, random: np.random.Generator) -> None
             )
             for slot, site in np.argwhere(due).tolist()
         ]  # fmt: skip
+        culture.advance(start_us + 1_000_000, pulses)
+
+
+def strongest_sites(culture: Culture, count: int) -> list[int]:
+    """The electrodes whose pulses fire the most cells, read from the model."""
+    return [
+        int(site) for site in np.argsort(-culture.dish.contacts.reliability.sum(axis=1))[:count]
+    ]
+
+
+def pathway_strength(culture: Culture, source: int, target: int) -> float:
+    """The weight from the cells that one site fires to those of another, read from the model.
+
+    It is relative to the weight that those synapses grew with.
+    """
+    _, network, contacts, state, _ = culture.dish
+    sending, receiving = (
+        np.bincount(contacts.axons[site], contacts.reliability[site], len(state.voltage))
+        * ~network.inhibitory
+        for site in (source, target)
+    )
+    share = sending[:, None] * receiving[network.targets]
+    return float((share * state.weights).sum() / (share * network.grown_weights).sum())
+
+
+def pair(culture: Culture, paired: Sequence[int], control: Sequence[int], times: int) -> None:
+    """Once a second, two sites 12 ms apart. The two control sites get as many pulses, unpaired."""
+    schedule = (0, paired[0]), (12_000, paired[1]), (340_000, control[0]), (670_000, control[1])
+    for _ in range(times):
+        start_us = culture.now_us
+        pulses = [
+            biphasic(start_us + at_us, site, REFERENCE_UA, REFERENCE_PHASE_US, Purpose.PROBE)
+            for at_us, site in schedule
+        ]
         culture.advance(start_us + 1_000_000, pulses)
