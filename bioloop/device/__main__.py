@@ -22,6 +22,7 @@ def main() -> None:
     add("--baud", type=int, help=HELP["baud"])
     add("--culture", metavar="ID", help=HELP["culture"])
     add("--out", type=Path, metavar="DIR", help=HELP["out"])
+    add("--yes", action="store_true", help=HELP["yes"])
     add("--json", action="store_true", help=HELP["json"])
     arguments = vars(parser.parse_args())
     as_json = arguments.pop("json")

@@ -39,6 +39,7 @@ class ServeOptions:
     baud: int | None = None
     culture: str | None = None
     out: Path | None = None
+    yes: bool = False
 
 
 def say(message: str) -> None:
@@ -102,6 +103,8 @@ def _ledger_path(info: ArrayInfo, culture: str | None) -> Path | None:
 def _open_array(
     options: ServeOptions, driver_options: dict[str, object], limits: Limits
 ) -> GuardedArray:
+    if options.out and options.out.exists() and not options.out.is_dir():
+        raise InputError(f"--out {options.out} is not a folder")
     started = time.strftime("%Y%m%d-%H%M%S")
     folder = (options.out or home() / "agent") / f"{started}-{os.getpid()}"
     driver = open_driver(DriverRequest(options.array, options.fast, driver_options))
@@ -137,6 +140,11 @@ def serve(options: ServeOptions) -> dict[str, object]:
         gc.freeze()
         summary: dict[str, object] = {"array": array.info.name, "pulse_log": str(array.log_path)}
         if link is None:
+            if not (array.info.simulated or (options.culture and options.yes)):
+                raise InputError(
+                    f"array {array.info.name} is live, and doom-neuron's trainer asks nobody "
+                    "before it stimulates; give --culture ID and --yes"
+                )
             from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
 
             bridge = _build(BridgeSettings, "bridge", settings["bridge"])

@@ -10,5 +10,6 @@ HELP = {
     "baud": "The serial line's speed, 2000000 by default.",
     "culture": "Whose dose ledger to keep, on a rig where dishes are swapped.",
     "out": "The folder for pulse logs.",
+    "yes": "Let doom-neuron's trainer stimulate a live array. Needs --culture too.",
     "json": "Print one JSON object at the end; all else goes to standard error.",
 }

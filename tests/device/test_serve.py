@@ -151,12 +151,21 @@ def test_the_bundle_serves_with_only_the_agents_packages(metronome, tmp_path):
         ({"settings": ["limits.amplitude=1"]}, "unknown setting limits.amplitude"),
         ({"settings": ["tick_hz=100"]}, "driver.KEY=VALUE"),
         ({"baud": 9_600}, "--baud has no effect"),
+        ({"out": ROOT / "README.md"}, "not a folder"),
         ({"array": "abacus"}, "unknown array"),
     ],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         serve(ServeOptions(**{"array": "sim:empty", "listen": ANY_PORT} | options))
+
+
+@pytest.mark.parametrize("given", [{"yes": True}, {"culture": "dish 7"}])
+def test_the_doom_bridge_needs_an_id_and_consent_on_a_live_array(monkeypatch, given):
+    live = metronome_driver(fast=False, simulated=False)
+    monkeypatch.setattr("bioloop.device.serving.open_driver", lambda request: live)
+    with pytest.raises(InputError, match="--culture ID and --yes"):
+        serve(ServeOptions("live", "udp://127.0.0.1:0", **given))
 
 
 def test_check_measures_without_stimulating(metronome):

@@ -19,6 +19,7 @@ def command(
     baud: Annotated[int | None, typer.Option(help=HELP["baud"])] = None,
     culture: Annotated[str | None, typer.Option(metavar="ID", help=HELP["culture"])] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help=HELP["out"])] = None,
+    yes: Annotated[bool, typer.Option("--yes", help=HELP["yes"])] = False,
     bundle: Annotated[
         Path | None,
         typer.Option(metavar="FILE.pyz", help="Do not serve: pack the agent into one file."),
@@ -39,5 +40,5 @@ def command(
     elif array is not None:
         from bioloop.device.serving import ServeOptions, serve, show_summary
 
-        options = ServeOptions(array, listen, fast, settings or (), keys, baud, culture, out)
+        options = ServeOptions(array, listen, fast, settings or (), keys, baud, culture, out, yes)
         show_summary(serve(options), as_json)
