@@ -169,7 +169,7 @@ class _Procedure:
         self.conditions = search.conditions()
         count = len(search.sound(sorted(search.responsive)))
         responding = (
-            f"{count} of {len(search.ceilings_ua)} sites evoke spikes with pulses of up to "
+            f"{count} of {len(search.ceilings_ua)} sites clearly evoke spikes at up to "
             f"{self.stimulus.level(0):g} µA"
         )
         if count < FEWEST_SITES:

@@ -44,7 +44,7 @@ def write_report(calibration: Calibration) -> Path:
 
 
 def _map(calibration: Calibration, roles: dict[int, str]) -> dict[str, Any]:
-    positions = np.array(calibration.geometry.positions_um)
+    positions = np.array(calibration.geometry.positions_um, np.float64)
     positions -= positions.min(0)
     positions *= MAP_SIZE / max(positions.max(), 1)
     apart = np.linalg.norm(positions[:, None] - positions, axis=-1)

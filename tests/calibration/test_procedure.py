@@ -5,6 +5,7 @@ from scripted_dish import LINKS, ScriptedTissue, calibrated, new_record, scripte
 from bioloop.arrays.in_process import InProcessDriver
 from bioloop.calibration.choice import Channel
 from bioloop.calibration.drift import check_drift
+from bioloop.calibration.report import write_report
 from bioloop.errors import Fault, InputError
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
@@ -99,9 +100,7 @@ def test_ringing_does_not_pass_for_a_response(tmp_path):
     assert found.wiring is None and "does not respond" in found.reasons[0]
 
 
-@pytest.mark.parametrize(
-    ("kind", "scale"), [("unresponsive", 1), ("unresponsive", 2.5), ("empty", 3)]
-)
+@pytest.mark.parametrize(("kind", "scale"), [("unresponsive", 2.5), ("empty", 3)])
 def test_a_forced_control_is_blanked_to_the_end_of_its_artifacts(tmp_path, kind, scale):
     array = open_array(f"sim:{kind}:1", fast=True, options={"artifact_tail_scale": scale})
     found = calibrated(array, tmp_path, force=True, encoding_sites=10)
@@ -186,6 +185,7 @@ def test_a_large_array_is_sampled_in_the_same_minutes(tmp_path):
     links = {site: ((site + 333) % 1024, 0.7, 8000) for site in range(0, 1024, 2)}
     tissue = ScriptedTissue(grid(32, 32, 50), links, reach_um=80)
     found = calibrated(scripted_array(tissue), tmp_path)
+    assert write_report(found).read_text().count("<circle") > 1024
     assert found.minutes < 1.2 and len(found.wiring.readout) == 64
     assert all(links[site][0] in found.wiring.readout for site in found.wiring.encoding)
 

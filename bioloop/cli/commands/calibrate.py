@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish
-from bioloop.errors import Fault, InputError
+from bioloop.cli.output import JsonOption, console, finish, leave_after
+from bioloop.errors import InputError
 
 CHANGED_EXIT = 3
 
@@ -40,19 +40,24 @@ def command(
     yes: Annotated[bool, typer.Option("--yes", help="Stimulate a live array unasked.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find out how a culture responds, and choose its electrodes. Takes about 3.5 minutes."""
+    """Find out how a culture responds, and choose its electrodes. Takes 3 to 4 minutes."""
     from bioloop.calibration.display import ask, show_calibration, show_drift, showing_progress
     from bioloop.calibration.report import REPORT
-    from bioloop.loop.stop import Stop, signal_for
+    from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
     from bioloop.session.cultures import calibrate, check_culture
 
+    from_file = {}
+    if settings_file:
+        from bioloop.session.request import read_toml
+
+        from_file = read_toml(settings_file)
     options: dict[str, Any] = {
         "fast": fast,
         "yes": yes or (sys.stdin.isatty() and ask),
         "seed": seed,
         "out": out,
-        "settings": apply(_read(settings_file) if settings_file else {}, assignments or []),
+        "settings": apply(from_file, assignments or []),
     }
     try:
         if not drift:
@@ -70,18 +75,4 @@ def command(
             check.raise_if_cut_short()
             raise typer.Exit(0 if check.passed else CHANGED_EXIT)
     except Stop as stop:
-        if (number := signal_for(stop.reason)) is None:
-            raise Fault(str(stop)) from None
-        console().print(f"bioloop: {stop}", soft_wrap=True)
-        raise typer.Exit(128 + number) from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    import tomllib
-
-    from bioloop.overrides import merge
-
-    try:
-        return merge({}, tomllib.loads(path.read_text("utf-8-sig")))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read the settings in {path}: {error}") from None
+        leave_after(stop.reason, str(stop))
