@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from bioloop.rig.signals import Pulse, Purpose, biphasic
 from bioloop.rig.slots import SlotGrid
 
-# Firing half a cycle early centres the error, which keeps any count within one pulse.
-_DUE = 0.5
+# A pulse goes out as soon as any of it is owed. At most one more falls due before the next slot,
+# so the count is always within one pulse of the rate's integral.
+_DUE = 1e-6
 
 
 class PulsePlanner:
@@ -32,9 +33,11 @@ class PulsePlanner:
         """Frequencies run from 0 to one pulse a slot. Pass Python floats, not numpy's."""
         pulses = []
         cycles, phase_us, credited_us = self._cycles, self._phase_us, start_us
-        for slot_us in self._grid.slots_in(start_us, end_us):
-            # A slot earns its own length up front, so a change of rate shows in this window.
-            until_us = min(slot_us + self._grid.slot_us, end_us)
+        slots_us = self._grid.slots_in(start_us, end_us)
+        # In a window of whole slots each earns its length up front, so a new rate shows at once.
+        whole = slots_us.start == start_us and (end_us - start_us) % slots_us.step == 0
+        for slot_us in slots_us:
+            until_us = slot_us + whole * slots_us.step
             elapsed_s, credited_us = (until_us - credited_us) / 1e6, until_us
             for index, electrode in enumerate(self._electrodes):
                 cycles[index] += frequencies_hz[index] * elapsed_s
