@@ -19,7 +19,7 @@ MAX_LEASE_US = 1_250_000
 
 @dataclass(frozen=True)
 class Limits:
-    __pydantic_config__: ClassVar = {"extra": "forbid"}
+    __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
 
     amplitude_ua: float = 3.0
     """Current in either phase."""

@@ -28,7 +28,8 @@ def test_one_seed_gives_one_record_from_python_and_from_the_command(learned, tmp
     summary, record = learned
     options = as_options(UNTRAINED | LEARNING)
     again = bioloop_json(
-        *"run pong --fast --array sim:mature:1 --seed 1 --minutes 2".split(), *options
+        *["run", "pong", "--fast", "--array", "sim:mature:1", "--seed", "1", "--minutes", "2"],
+        *options,
     )
     assert (again["ticks"], again["stop_reason"], again["late_ticks"]) == (1200, "completed", 0)
     assert 2.5 < again["culture_minutes"] < 4
