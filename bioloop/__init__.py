@@ -13,6 +13,7 @@ _PUBLIC = {
     "load_session": "bioloop.record.session",
     "analyze": "bioloop.analysis.analyze",
     "PPOConfig": "bioloop.policy.config",
+    "Burst": "bioloop.feedback.settings",
     "InputError": "bioloop.errors",
     "Fault": "bioloop.errors",
 }

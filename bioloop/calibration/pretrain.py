@@ -2,57 +2,66 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from bioloop.calibration.demonstrations import Demonstrations
 from bioloop.calibration.pretrain_settings import PretrainSettings
+from bioloop.calibration.sight import learn_to_see
 from bioloop.calibration.teacher import HIDDEN, Teacher, find_teacher
 from bioloop.calibration.twin import Twin
 from bioloop.games.game import Batch, Game
 from bioloop.learning.joint import betas_of
 from bioloop.learning.offline import ROLLOUT_STEPS, sample, train_by_reward
-from bioloop.policy.networks import Networks, seeded
+from bioloop.policy.networks import Encoder, Networks, seeded
 from bioloop.policy.player import Ranges
 
 # Each simulated game has its own site gains, so that play does not hang on one site not drifting.
 _GAIN_SPREAD = 0.25
 _LEARNING_RATES = {"teacher": 1e-2, "reward": 3e-3}
 _STEPS = {"teacher": 400, "reward": 3200}
+# For each step of imitation.
+_SIGHT_PER_STEP, _DEMONSTRATED_PER_STEP = 5, 25
+_MOST_DEMONSTRATED = 40_000
 
 
 class Student:
     """The whole path from frame to action, with the twin in the culture's place."""
 
     def __init__(self, networks: Networks, twin: Twin, ranges: Ranges, games: int) -> None:
-        self._networks, self._twin = networks, twin
+        self._networks, self._twin, self._rounds = networks, twin, networks.config.rounds
+        self.see: Callable[[Tensor], Tensor] = networks.encoder.see
         self._low, self._span = (torch.tensor(part).float() for part in ranges)
         sites, readouts = networks.shape.sites, networks.shape.readouts
         self._keeps = torch.tensor(twin.keeps).float()[:, None]
         self._history = torch.zeros(games, len(self._keeps), sites)
         self._last_drive = torch.zeros(games, sites)
         self._site_gains = (_GAIN_SPREAD * torch.randn(games, sites)).exp()
-        self._widths = [len(self._keeps) * sites, sites, sites, 2 * sites, sites, readouts]
+        drawn = [self._rounds * width for width in (2 * sites, sites, readouts)]
+        self._widths = [len(self._keeps) * sites, sites, sites, *drawn]
         self._steps = 0
         self.mean_counts = torch.zeros(games, readouts)
 
     def act(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        games, sites = self._last_drive.shape
-        residuals = self._twin.residuals[torch.randint(len(self._twin.residuals), (games,))]
+        (games, sites), rounds = self._last_drive.shape, self._rounds
+        residuals = self._twin.residuals[torch.randint(len(self._twin.residuals), (games, rounds))]
         # A few minutes hold few bursts; jitter keeps the decoder from learning them by heart.
         noise = residuals + 0.5 * residuals.abs().sqrt() * torch.randn_like(residuals)
-        draws = [torch.randn(games, 2 * sites), torch.rand(games, sites), noise - self.mean_counts]
+        draws = [torch.randn(games, rounds * 2 * sites), torch.rand(games, rounds * sites)]
+        draws.append((noise - self.mean_counts[:, None]).flatten(1))
         context = torch.cat(
             [self._history.flatten(1), self._last_drive, self._site_gains, *draws], 1
         )
-        features, pulses, drive = self._respond(observations, context)
+        features, self._history, drive = self._respond(observations, context)
         with torch.no_grad():
-            self._history = torch.lerp(pulses[:, None], self._history, self._keeps)
             self._last_drive = drive.detach()
             self._steps += 1
             config = self._networks.config
             if config.center_spike_features:
-                self.mean_counts += max(1 / self._steps, 1 - config.spike_centering_beta) * features
+                share = max(1 / self._steps, 1 - config.spike_centering_beta)
+                self.mean_counts += share * features.view(games, rounds, -1).mean(1)
         return self._networks.decoder(features), context
 
     def logits(self, observations: Tensor, context: Tensor) -> Tensor:
@@ -63,18 +72,23 @@ class Student:
         return self._networks.decoder.penalty()
 
     def _respond(self, observations: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        history, last_drive, site_gains, spread, phase, offset = context.split(self._widths, 1)
-        levels = self._networks.encoder(observations)
+        """The features of every round, and the history and drive after the last."""
+        history, drive, site_gains, spread, phases, offsets = context.split(self._widths, 1)
+        levels = self._networks.encoder.respond(self.see(observations))
         if self._networks.config.encoder_trainable:
             betas = betas_of(levels)
             levels = (betas.mean + betas.stddev * spread).clamp(0, 1)
-        frequencies_hz, amplitudes_ua = (self._low + levels * self._span).chunk(2, 1)
-        due = frequencies_hz * self._twin.step_s
-        # Whole pulses go out, but the gradient is that of their mean number.
-        pulses = due + ((due + phase).floor() - due).detach()
-        history = history.view(len(pulses), len(self._keeps), -1)
-        drive = site_gains * self._twin.drive(pulses, amplitudes_ua, history)
-        return self._twin.expected(drive, last_drive) + offset, pulses, drive
+        history, features = history.view(len(levels), len(self._keeps), -1), []
+        by_round = (part.chunk(self._rounds, 1) for part in (levels, phases, offsets))
+        for level, phase, offset in zip(*by_round, strict=True):
+            frequencies_hz, amplitudes_ua = (self._low + level * self._span).chunk(2, 1)
+            due = frequencies_hz * self._twin.step_s
+            # Whole pulses go out, but the gradient is that of their mean number.
+            pulses = due + ((due + phase).floor() - due).detach()
+            last_drive, drive = drive, site_gains * self._twin.drive(pulses, amplitudes_ua, history)
+            features.append(self._twin.expected(drive, last_drive) + offset)
+            history = torch.lerp(pulses.detach()[:, None], history, self._keeps)
+        return torch.cat(features, 1), history, drive
 
 
 def pretrain(
@@ -85,38 +99,67 @@ def pretrain(
     settings: PretrainSettings,
     seed: int,
     progress: Callable[[str, float], None],
+    blank: bool = True,
 ) -> list[float]:
-    """Train `networks` in place. Returns the mean counts to start centring from."""
+    """Train `networks` in place. Returns the mean counts to start centring from.
+
+    Networks that are not `blank` keep what they know, and are not set to the teacher's features.
+    """
     config, step_us = networks.config, round(twin.step_s * 1e6)
     steps, rate = settings.steps or _STEPS[settings.method], _LEARNING_RATES[settings.method]
-
-    def report(done: float) -> None:
-        progress("Pretraining through the twin", done)
-
-    with seeded(seed), closing(game.make_batch(settings.games, step_us, True)) as games:
-        student = Student(networks, twin, ranges, settings.games)
-        optimizer = torch.optim.Adam(networks.parameters(), rate, fused=True)
-        if settings.method == "teacher":
-            teacher = find_teacher(
-                game, step_us, config.gamma, lambda done: progress("Training a teacher", done)
-            )
-            _borrow_features(networks, teacher)
-            _imitate(games, student, teacher, optimizer, steps, seed, report)
-        else:
-            recipe = config.model_copy(update={"batch_size": 4 * settings.games, "num_epochs": 2})
+    report = partial(progress, "Pretraining through the twin")
+    optimizer = torch.optim.Adam(networks.parameters(), rate, fused=True)
+    if settings.method == "reward":
+        at_once = min(settings.games, game.most_at_once or settings.games)
+        with seeded(seed), closing(game.make_batch(at_once, step_us, True)) as games:
+            student = Student(networks, twin, ranges, at_once)
+            recipe = config.model_copy(update={"batch_size": 4 * max(at_once, 32), "num_epochs": 2})
             rollouts = steps // ROLLOUT_STEPS
             train_by_reward(
                 games, student, networks.critic, optimizer, recipe, rollouts, seed, report
             )
+        return list(student.mean_counts.mean(0).tolist())
+
+    teacher = find_teacher(game, step_us, config.gamma, partial(progress, "Training a teacher"))
+    encoder, fresh = networks.encoder, blank and config.encoder_trainable
+    # The teacher's choices follow from the scalars, so a frame is left for live play to bring in.
+    frames = bool(encoder.cnn) and not (fresh and config.encoder_use_scalars)
+    if game.most_at_once:
+        recorded = min(_DEMONSTRATED_PER_STEP * steps, _MOST_DEMONSTRATED)
+        recording = partial(progress, "Recording the teacher")
+        games = Demonstrations(
+            game, teacher, step_us, frames, settings.games, recorded, seed, recording
+        )
+    else:
+        games = game.make_batch(settings.games, step_us, frames)
+    with seeded(seed), closing(games):
+        student = Student(networks, twin, ranges, settings.games)
+        scalars_from = torch.eye(game.scalars, encoder.inputs), torch.zeros(game.scalars)
+        if frames:
+            student.see = torch.no_grad()(encoder.see)
+            if fresh:
+                seeing = partial(progress, "Learning to read frames")
+                sight_steps = _SIGHT_PER_STEP * steps
+                found = learn_to_see(
+                    encoder, teacher, games, game.scalars, sight_steps, seed, seeing
+                )
+                scalars_from = found.weight.detach(), found.bias.detach()
+        elif encoder.cnn:
+            encoder.trunk.state_dict()["0.weight"][:, game.scalars :] = 0
+            spread = scalars_from[0].repeat(1, len(encoder.views))
+            student.see = lambda observations: observations @ spread
+        if fresh and config.hidden_size == HIDDEN:
+            _borrow_features(encoder, teacher, *scalars_from)
+        _imitate(games, student, teacher, optimizer, steps, seed, report)
     return list(student.mean_counts.mean(0).tolist())
 
 
-def _borrow_features(networks: Networks, teacher: Teacher) -> None:
-    """An encoder of the teacher's width starts from its hidden layers, and ignores any frame."""
-    if networks.config.hidden_size == HIDDEN and networks.config.encoder_trainable:
-        ours = networks.encoder.trunk[:-1].state_dict()
-        for name, learned in teacher.trunk[:-1].state_dict().items():
-            ours[name].zero_()[..., : learned.shape[-1]] = learned
+def _borrow_features(encoder: Encoder, teacher: Teacher, weight: Tensor, bias: Tensor) -> None:
+    """Start from the teacher's hidden layers, given the map from the trunk's input to scalars."""
+    learned = teacher.trunk[:-1].state_dict()
+    learned["0.bias"] = learned["0.bias"] + learned["0.weight"] @ bias
+    learned["0.weight"] = learned["0.weight"] @ weight
+    encoder.trunk[:-1].load_state_dict(learned)
 
 
 def _imitate(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bioloop.errors import InputError
 from bioloop.games.game import Game
 from bioloop.learning.checkpoint import load_weights, save_weights
-from bioloop.learning.offline import train_by_reward
+from bioloop.learning.offline import ROLLOUT_STEPS, train_by_reward
 from bioloop.policy.config import PPOConfig
 from bioloop.policy.networks import mlp, seeded
 from bioloop.storage import home
@@ -20,6 +20,11 @@ SHIPPED = Path(__file__).with_name("teachers")
 HIDDEN, GAMES, ROLLOUTS = 128, 256, 200
 RECIPE = PPOConfig(
     learning_rate=3e-3, gae_lambda=0.9, entropy_coef=0.02, batch_size=1024, num_epochs=2
+)
+# Steps of a slow game cost more than learning from them, so each is used more.
+SLOW_STEPS = 160_000
+SLOW_RECIPE = RECIPE.model_copy(
+    update={"learning_rate": 1.5e-3, "batch_size": 128, "num_epochs": 3}
 )
 
 
@@ -46,7 +51,7 @@ class Teacher(nn.Module):
 
 
 def file_name(game: Game, step_us: int, gamma: float) -> str:
-    recipe = f"{game.identity} {step_us} {gamma} {HIDDEN} {GAMES} {ROLLOUTS}"
+    recipe = f"{game.identity} {game.pace(step_us)} {gamma} {HIDDEN} {GAMES} {ROLLOUTS}"
     return f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.safetensors"
 
 
@@ -54,12 +59,16 @@ def train_teacher(
     game: Game, step_us: int, gamma: float, progress: Callable[[float], None]
 ) -> Teacher:
     """Always from one seed, so that a session does not depend on what was cached."""
-    with seeded(0), closing(game.make_batch(GAMES, step_us, False)) as games:
+    at_once, recipe, rollouts = GAMES, RECIPE, ROLLOUTS
+    if game.most_at_once:
+        at_once, recipe = game.most_at_once, SLOW_RECIPE
+        rollouts = SLOW_STEPS // (at_once * ROLLOUT_STEPS)
+    with seeded(0), closing(game.make_batch(at_once, step_us, False)) as games:
         teacher, critic = Teacher(game), mlp(game.scalars, HIDDEN, 1)
         weights = [*teacher.parameters(), *critic.parameters()]
-        optimizer = torch.optim.Adam(weights, RECIPE.learning_rate, fused=True)
-        recipe = RECIPE.model_copy(update={"gamma": gamma})
-        train_by_reward(games, teacher, critic, optimizer, recipe, ROLLOUTS, 0, progress)
+        optimizer = torch.optim.Adam(weights, recipe.learning_rate, fused=True)
+        recipe = recipe.model_copy(update={"gamma": gamma})
+        train_by_reward(games, teacher, critic, optimizer, recipe, rollouts, 0, progress)
     return teacher
 
 
@@ -67,6 +76,8 @@ def find_teacher(
     game: Game, step_us: int, gamma: float, progress: Callable[[float], None]
 ) -> Teacher:
     """The one that ships or is cached for this game, or else a new one, which is cached."""
+    if not game.identity:
+        return train_teacher(game, step_us, gamma, progress)
     name, cache = file_name(game, step_us, gamma), home() / "teachers"
     with seeded(0):
         teacher = Teacher(game)

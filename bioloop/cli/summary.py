@@ -3,8 +3,7 @@
 from rich.console import Console
 from rich.table import Table
 
-from bioloop.cli.viewer import score
-from bioloop.session.summary import Summary
+from bioloop.session.summary import Summary, score_text
 
 _METHODS = {"teacher": "imitating a teacher", "reward": "from reward"}
 
@@ -19,7 +18,7 @@ def show_summary(summary: Summary, console: Console) -> None:
     if s.culture or s.control:
         role = f", as a control for {s.control}" if s.control else ""
         table.add_row("Culture", f"{s.culture or 'this dish'}{role}")
-    table.add_row("Score", score(s.hits, s.misses))
+    table.add_row("Score", score_text(vars(s)))
     clock = "virtual time" if s.virtual_time else "real time"
     table.add_row(
         "Time",

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from bioloop.cli.output import console
 from bioloop.session.observer import Observer
+from bioloop.session.summary import score_text
 from bioloop.worker import Channel, ChannelClosed, Worker
 
 LOG_INTERVAL_S = 10
@@ -48,18 +49,13 @@ class TerminalView(Observer):
                 self._worker.post(message)
 
 
-def score(hits: int, misses: int) -> str:
-    share = f" ({hits / (hits + misses):.0%})" if hits + misses else ""
-    return f"{hits} of {hits + misses} balls hit{share}"
-
-
 def _lines(now: dict[str, Any], spikes_per_s: float) -> list[tuple[str, str]]:
     left_s = round(60 * (now["minutes"] - now["play_minutes"]))
     trouble = [f"{now[f'{kind}_ticks']} {kind}" for kind in ("late", "lost", "refused")]
     learning = "FAILED" if now["learner_failure"] else f"{now['updates']} updates"
     return [
         ("Time left", f"{left_s // 60}:{left_s % 60:02d}"),
-        ("Score", score(now["hits"], now["misses"])),
+        ("Score", score_text(now)),
         ("Spikes", f"{spikes_per_s:.0f} a second"),
         ("Pulses", f"{now['pulses']:,}"),
         ("Ticks", f"{now['ticks']:,}"),

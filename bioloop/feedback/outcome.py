@@ -1,29 +1,29 @@
-"""Predictable stimulation after a hit, and unpredictable stimulation after a miss."""
+"""Feedback as trains of pulses: after a hit, after a miss, and for the rules' bursts."""
 
+import json
+import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
+from numpy.typing import NDArray
 
+from bioloop.errors import Fault
+from bioloop.feedback.rules import DEFAULT_STRENGTH, Rules
+from bioloop.feedback.settings import (
+    MAX_BURST_PULSES,
+    MAX_BURST_S,
+    MEAN_BURST_HZ,
+    Burst,
+    FeedbackSettings,
+)
+from bioloop.games.match import Outcome
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.signals import Pulse, Purpose, biphasic
 from bioloop.rig.wiring import Wiring
-from bioloop.settings import Settings
-
-
-class FeedbackSettings(Settings):
-    enabled: bool = True
-    """Without it, neither a hit nor a miss stimulates or pauses anything."""
-    hit_hz: float = Field(100, ge=1, le=200)
-    """Rate of the regular burst that all feedback electrodes give together after a hit."""
-    hit_ms: float = Field(100, ge=1, le=4000)
-    """Length of that burst."""
-    miss_hz: float = Field(20, ge=1, le=100)
-    """Mean rate of the pulses after a miss, each at a random time on a random electrode."""
-    miss_ms: float = Field(500, ge=1, le=10_000)
-    """How long those last. The game waits meanwhile."""
 
 
 class _Train(NamedTuple):
@@ -31,6 +31,8 @@ class _Train(NamedTuple):
     duration_us: int
     pulses: list[tuple[int, int]]
     """Each one's offset in µs and electrode, in time order."""
+    amplitude_ua: float = 0
+    pauses: bool = True
 
 
 class Feedback:
@@ -40,12 +42,17 @@ class Feedback:
         self,
         settings: FeedbackSettings,
         wiring: Wiring,
-        time_step_us: int,
+        device: Capabilities,
         min_interval_us: int,
         seed: int,
+        rules: Rules | None = None,
+        rest_us: int = 0,
     ) -> None:
         self._settings, self._wiring = settings, wiring
-        self._step_us, self._min_interval_us = time_step_us, min_interval_us
+        self._step_us, self._current_step_ua = device.time_step_us, device.current_step_ua
+        self._min_interval_us = min_interval_us
+        self._rules, self._rest_us = rules, rest_us
+        self._answered = ("hit", "miss") if settings.answers("hit_miss") else ()
         self._rng = np.random.default_rng(seed)
         self._trains: deque[_Train] = deque()
         self._elapsed_us = 0
@@ -56,11 +63,25 @@ class Feedback:
         """The event whose train is going out."""
         return self._trains[0].kind if self._trains else None
 
-    def react(self, events: Sequence[str]) -> None:
-        for kind in events if self._settings.enabled else ():
-            # A train of this kind that has yet to start says the same; the queue stays short.
-            if kind in ("hit", "miss") and all(t.kind != kind for t in list(self._trains)[1:]):
+    @property
+    def pauses(self) -> bool:
+        """Whether the game waits for the running train. That also keeps the queue short."""
+        return self._trains[0].pauses
+
+    def react(
+        self, outcome: Outcome, following: NDArray[np.float32], note: Callable[[str, str], None]
+    ) -> None:
+        """After each step of the game, with the observation that it led to."""
+        for kind in outcome.events:
+            # A train of this kind that has yet to start says the same.
+            if kind in self._answered and all(t.kind != kind for t in list(self._trains)[1:]):
                 self._trains.append(self._hit() if kind == "hit" else self._miss())
+        if self._rules:
+            for name, burst in self._rules.answer(outcome, following):
+                self._trains.append(self._burst(name, burst, note))
+        if outcome.episode_ended and self._rest_us:
+            self._trains.append(_Train("rest", self._rest_us, []))
+            note("rest", "")
 
     def pulses(self, start_us: int, end_us: int) -> list[Pulse]:
         """The running train's next lease. It is offered again until `advance` is called."""
@@ -74,7 +95,7 @@ class Feedback:
         )
         if first < last:
             self._disturbed_until_us = planned[last - 1][0] + shift_us + wiring.slot_us
-        shape = wiring.feedback_amplitude_ua, wiring.phase_us, Purpose.FEEDBACK
+        shape = self._trains[0].amplitude_ua, wiring.phase_us, Purpose.FEEDBACK
         return [biphasic(shift_us + at_us, site, *shape) for at_us, site in planned[first:last]]
 
     def advance(self, duration_us: int) -> None:
@@ -89,24 +110,54 @@ class Feedback:
 
     def _hit(self) -> _Train:
         duration_us = round(self._settings.hit_ms * 1000)
-        offsets_us = range(0, duration_us, self._on_step(1e6 / self._settings.hit_hz))
-        pulses = [(at_us, site) for at_us in offsets_us for site in self._wiring.feedback]
-        return self._train("hit", duration_us, pulses)
+        pulses = self._regular(self._settings.hit_hz, duration_us, self._wiring.feedback)
+        return self._train("hit", duration_us, pulses)._replace(pauses=False)
 
     def _miss(self) -> _Train:
-        duration_us, pulses = round(self._settings.miss_ms * 1000), []
+        duration_us = round(self._settings.miss_ms * 1000)
+        pulses = self._irregular(self._settings.miss_hz, duration_us, self._wiring.feedback)
+        return self._train("miss", duration_us, list(pulses))
+
+    def _burst(self, name: str, burst: Burst, note: Callable[[str, str], None]) -> _Train:
+        """Whatever a rule or surprise asks for is brought within what the plan has checked."""
+        wiring, top_ua = self._wiring, self._wiring.feedback_amplitude_ua
+        sites = tuple(dict.fromkeys(burst.electrodes or wiring.feedback))
+        if not set(sites) <= set(wiring.feedback):
+            raise Fault(f"a feedback rule named {sites}; allowed: some of {wiring.feedback}")
+        rate_hz = min(burst.frequency_hz, 1e6 / self._min_interval_us)
+        asked_ua = max(burst.amplitude_ua or DEFAULT_STRENGTH * top_ua, self._current_step_ua)
+        amplitude_ua, count = min(asked_ua, top_ua), min(burst.pulses, MAX_BURST_PULSES)
+        longest_us = MAX_BURST_S * 1_000_000
+        if burst.unpredictable:
+            pulses = list(islice(self._irregular(rate_hz, longest_us, sites), count))
+        else:
+            pulses = self._regular(rate_hz, longest_us, sites, count)
+        count = len({at_us for at_us, _ in pulses})
+        sent = {"frequency_hz": rate_hz, "amplitude_ua": amplitude_ua, "pulses": count}
+        note("feedback", json.dumps({"for": name} | sent))
+        train = self._train(name, math.ceil(1e6 * count / MEAN_BURST_HZ), pulses)
+        return train._replace(amplitude_ua=amplitude_ua)
+
+    def _regular(
+        self, rate_hz: float, duration_us: int, sites: tuple[int, ...], most: int | None = None
+    ) -> list[tuple[int, int]]:
+        offsets_us = range(0, duration_us, self._on_step(1e6 / rate_hz))[:most]
+        return [(at_us, site) for at_us in offsets_us for site in sites]
+
+    def _irregular(
+        self, rate_hz: float, duration_us: int, sites: tuple[int, ...]
+    ) -> Iterator[tuple[int, int]]:
         # Memoryless gaps beyond the gate's minimum: no pulse foretells the next.
-        spare_us = max(0, 1e6 / self._settings.miss_hz - self._min_interval_us)
+        spare_us = max(0, 1e6 / rate_hz - self._min_interval_us)
         at_us = self._on_step(self._rng.exponential(spare_us))
         while at_us < duration_us:
-            pulses.append((at_us, int(self._rng.choice(self._wiring.feedback))))
+            yield at_us, int(self._rng.choice(sites))
             at_us += self._on_step(self._min_interval_us + self._rng.exponential(spare_us))
-        return self._train("miss", duration_us, pulses)
 
     def _train(self, kind: str, duration_us: int, pulses: list[tuple[int, int]]) -> _Train:
         # The next train may start at once, and must keep the rate limit too.
         free_us = pulses[-1][0] + self._min_interval_us if pulses else 0
-        return _Train(kind, max(duration_us, free_us), pulses)
+        return _Train(kind, max(duration_us, free_us), pulses, self._wiring.feedback_amplitude_ua)
 
     def _on_step(self, time_us: float) -> int:
         return int(-(-time_us // self._step_us)) * self._step_us

@@ -19,18 +19,24 @@ class Match:
     def __init__(self, env: gym.Env[NDArray[np.float32], int], seed: int) -> None:
         self.env = env
         self.tally: Counter[str] = Counter()
+        self.scores: list[float] = []
+        """Of each finished episode: the sum of `info["score"]`, or else of the rewards."""
+        self.total_score = self._score = 0.0
         self.observation = env.reset(seed=seed)[0]
 
     def step(self, action: int) -> Outcome:
         info: dict[str, Any]
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         events, ended = info.get("events", ()), terminated or truncated
+        self._score += info.get("score", reward)
         if ended:
+            self.scores.append(float(self._score))
+            self.total_score, self._score = self.total_score + self.scores[-1], 0.0
             events = [*events, "episode_end"]
             self.observation = self.env.reset()[0]
         if events:
             self.tally.update(events)
-        return Outcome(float(reward), ended, events)
+        return Outcome(float(reward), bool(ended), events)
 
 
 def hit_rate(hits: float, misses: float) -> float | None:

@@ -56,6 +56,19 @@ class Checkpoint:
         return checkpoint
 
 
+def load_for_other_electrodes(directory: Path, networks: Networks) -> None:
+    """Another culture's checkpoint, but for the two layers that touch electrodes."""
+    decoder = "decoder.hidden.0." if networks.config.decoder_use_mlp else "decoder.readout."
+    ours = networks.state_dict()
+    kept = {name for name in ours if name.startswith(("encoder.trunk.4.", decoder))}
+    stored = {
+        key.removeprefix("networks."): tensor
+        for key, tensor in _read(directory / CHECKPOINT)[0].items()
+        if key.startswith("networks.")
+    }
+    _fill(ours, stored | {name: ours[name] for name in kept}, directory / CHECKPOINT)
+
+
 def save_weights(path: Path, tensors: dict[str, Tensor], version: int = 0) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # One key, because safetensors writes several in an order that changes from run to run.

@@ -45,16 +45,21 @@ def make_optimizer(networks: Networks, rate_scale: float = 1) -> torch.optim.Ada
 
 
 def update(
-    networks: Networks, optimizer: torch.optim.Optimizer, steps: Sequence[Step]
+    networks: Networks,
+    optimizer: torch.optim.Optimizer,
+    steps: Sequence[Step],
+    piece: int | None = None,
 ) -> dict[str, float]:
     """Learn from all of `steps` but the last, which only shows where they led."""
     config, shape = networks.config, networks.shape
     experiences, action_list, rewards, ended = zip(*steps, strict=True)
     rows = torch.frombuffer(bytearray().join(experiences), dtype=torch.float32).view(len(steps), -1)
-    encoded = (4 if config.encoder_trainable else 2) * shape.sites
-    widths = [shape.observed, encoded, 2 * shape.sites, shape.readouts, shape.actions]
+    rows = rows.to(networks.decoder.readout.weight.device)
+    sites, readouts = config.rounds * shape.sites, config.rounds * shape.readouts
+    encoded = (4 if config.encoder_trainable else 2) * sites
+    widths = [shape.observed, encoded, 2 * sites, readouts, shape.actions]
     observations, acted_betas, levels, features, acted_logits = rows.split(widths, 1)
-    levels, actions = levels.clamp(_EDGE, 1 - _EDGE), torch.tensor(action_list)
+    levels, actions = levels.clamp(_EDGE, 1 - _EDGE), torch.tensor(action_list, device=rows.device)
 
     def judge(chosen: Tensor) -> Judgement:
         seen = observations[chosen]
@@ -73,9 +78,10 @@ def update(
             behaviour += betas_of(acted_betas).log_prob(levels).sum(1)
         values = networks.critic(observations)[:, 0]
     advantages = advantages_of(
-        np.array(rewards[:-1], np.float32), values.numpy(), np.array(ended[:-1]), config
+        np.array(rewards[:-1], np.float32), values.cpu().numpy(), np.array(ended[:-1]), config
     )
-    return improve(judge, optimizer, behaviour, torch.from_numpy(advantages), values[:-1], config)
+    gains = torch.from_numpy(advantages).to(rows.device)
+    return improve(judge, optimizer, behaviour, gains, values[:-1], config, piece)
 
 
 def betas_of(encoder_output: Tensor) -> Beta:

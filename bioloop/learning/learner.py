@@ -30,15 +30,22 @@ class Learner:
         self._worker = Worker("bioloop.learning.process")
         self._lockstep = lockstep
         self.failure: str | None = None
+        self.device: str | None = None
         self.updates = 0
         self._steps: list[list[Any]] = []
         self._news: dict[str, Any] | None = None
 
     def start(
-        self, player: "Player", networks: "Networks", directory: Path, seed: int, rate_scale: float
+        self,
+        player: "Player",
+        networks: "Networks",
+        directory: Path,
+        seed: int,
+        rate_scale: float,
+        scores: list[float],
     ) -> None:
-        """Learn on from the checkpoint in `directory`."""
-        self._player = player
+        """Learn on from the checkpoint in `directory`. `scores` grows with each episode."""
+        self._player, self._scores, self._scores_sent = player, scores, 0
         self._per_update = networks.config.steps_per_update
         self._until_update = self._per_update + 1
         job = {"config": networks.config.model_dump(), "shape": networks.shape, "seed": seed}
@@ -48,8 +55,9 @@ class Learner:
             answer = self._worker.take(_START_PATIENCE_S)
         except ChannelClosed as closed:
             answer = {"error": str(closed)}
-        if answer != {}:
+        if not answer or "error" in answer:
             raise Fault(f"the learner did not start: {answer['error'] if answer else 'timed out'}")
+        self.device = answer["device"]
 
     def add(self, action: int | None, reward: float, episode_ended: bool) -> None:
         """A tick that was not decoded has no action; its reward goes to the last that was."""
@@ -67,9 +75,12 @@ class Learner:
             # The newest step stays, since it may yet collect rewards.
             ready = len(self._steps) - 1
             due = ready == self._until_update
-            if due or (ready > 0 and ready * len(self._steps[0][0]) >= _POST_BYTES):
+            full = ready > 0 and ready * len(self._steps[0][0]) >= _POST_BYTES
+            if due or full or (ready > 0 and self._scores_sent < len(self._scores)):
                 mean = self._player.features.mean
-                message = [self._steps[:-1], None if mean is None else mean.tolist()]
+                scores = list(enumerate(self._scores[self._scores_sent :], self._scores_sent + 1))
+                self._scores_sent = len(self._scores)
+                message = [self._steps[:-1], None if mean is None else mean.tolist(), scores]
                 del self._steps[:-1]
                 self._until_update = self._until_update - ready or self._per_update
                 self._worker.post(message, wait=self._lockstep)

@@ -43,33 +43,46 @@ def improve(
     advantages: Tensor,
     old_values: Tensor,
     config: PPOConfig,
+    piece: int | None = None,
 ) -> dict[str, float]:
-    """One update. The ratio is against the policy that acted, which corrects for any lag."""
+    """One update. The ratio is against the policy that acted, which corrects for any lag.
+
+    `piece` is how many steps of a minibatch are worked on at once. It does not change the result.
+    """
     returns = advantages + old_values
     explained = 1 - advantages.var() / (returns.var() + 1e-8)
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    logs = []
-    for steps in _minibatches(len(returns), config):
+    value_weight = config.value_loss_coef
+    if config.normalize_returns:
+        value_weight /= float(returns.var()) + 1e-8
+
+    def loss_and_log(steps: Tensor) -> tuple[Tensor, Tensor]:
         judged = judge(steps)
         log_ratio = (judged.log_probs - behaviour_log_probs[steps]).clamp(-20, 20)
         ratio, advantage = log_ratio.exp(), advantages[steps]
         clipped = ratio.clamp(1 - config.clip_epsilon, 1 + config.clip_epsilon)
         loss = (
             -torch.minimum(ratio * advantage, clipped * advantage).mean()
-            + config.value_loss_coef * (judged.values - returns[steps]).square().mean()
+            + value_weight * (judged.values - returns[steps]).square().mean()
             - config.entropy_coef * judged.entropy
             + judged.extra_loss
         )
+        with torch.no_grad():
+            kl = (ratio - 1 - log_ratio).mean()
+            return loss, torch.stack([kl, (ratio != clipped).float().mean(), judged.entropy])
+
+    logs = []
+    for minibatch in _minibatches(len(returns), config):
         optimizer.zero_grad()
-        loss.backward()
+        for steps in minibatch.to(returns.device).split(piece or len(minibatch)):
+            loss, log = loss_and_log(steps)
+            (loss * (len(steps) / len(minibatch))).backward()
+            logs.append(log)
         nn.utils.clip_grad_norm_(
             parameters, config.max_grad_norm, error_if_nonfinite=True, foreach=True
         )
         optimizer.step()
-        with torch.no_grad():
-            kl = (ratio - 1 - log_ratio).mean()
-            logs.append(torch.stack([kl, (ratio != clipped).float().mean(), judged.entropy]))
     means = [*torch.stack(logs).mean(0).tolist(), float(explained)]
     return dict(zip(("kl", "clip_fraction", "entropy", "explained_variance"), means, strict=True))
 

@@ -6,12 +6,15 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NoReturn
 
 import torch
 
+from bioloop.learning.board import Board
 from bioloop.learning.checkpoint import Checkpoint
-from bioloop.learning.joint import Step, make_optimizer, update
+from bioloop.learning.joint import Step
+from bioloop.learning.trainer import Trainer
 from bioloop.policy.config import PPOConfig
 from bioloop.policy.deploy import flat_weights
 from bioloop.policy.networks import Networks, Shape, seeded
@@ -21,8 +24,8 @@ from bioloop.worker import Channel, ChannelClosed
 class _Inbox:
     """Reads on during an update. If updates fall behind, the oldest steps are dropped."""
 
-    def __init__(self, channel: Channel, wanted: int) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, wanted: int, board: Board) -> None:
+        self._channel, self._board = channel, board
         self._steps: deque[Step] = deque(maxlen=wanted)
         self._mean_counts: list[float] | None = None
         self._arrived = threading.Condition()
@@ -39,7 +42,11 @@ class _Inbox:
     def _read(self) -> NoReturn:
         with suppress(ChannelClosed):
             while True:
-                steps, mean_counts = self._channel.take(None)
+                steps, mean_counts, scores = self._channel.take(None)
+                # A full disk is for the record and the next checkpoint to report.
+                with suppress(OSError):
+                    for episode, score in scores:
+                        self._board.add("episode", episode, {"score": score})
                 with self._arrived:
                     self._steps.extend(Step(*step) for step in steps)
                     self._mean_counts = mean_counts
@@ -51,20 +58,19 @@ class _Inbox:
 def _learn(channel: Channel, job: dict[str, Any]) -> NoReturn:
     directory, config = Path(os.fsdecode(job["directory"])), PPOConfig(**job["config"])
     checkpoint = Checkpoint.load(directory, Networks(config, Shape(*job["shape"])))
-    optimizer = make_optimizer(checkpoint.networks, job["rate_scale"])
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint.optimizer_state})
-    inbox = _Inbox(channel, config.steps_per_update + 1)
-    channel.post({}, wait=True)
+    trainer, board = Trainer(checkpoint, job["rate_scale"]), Board(directory)
+    inbox = _Inbox(channel, config.steps_per_update + 1, board)
+    channel.post({"device": trainer.device.type}, wait=True)
     while True:
         steps, checkpoint.mean_counts = inbox.rollout()
         began_s = time.monotonic()
         with seeded(job["seed"] + checkpoint.version):
-            statistics = update(checkpoint.networks, optimizer, steps)
-        checkpoint.version += 1
-        checkpoint.optimizer_state = optimizer.state_dict()["state"]
+            statistics = trainer.update(steps)
         checkpoint.save(directory)
         if job["real_time"]:
             statistics["seconds"] = time.monotonic() - began_s
+        reward = fmean(step.reward for step in steps)
+        board.add("ppo", checkpoint.version, statistics | {"reward_per_step": reward})
         weights = [part.tobytes() for part in flat_weights(checkpoint.networks)]
         channel.post({"version": checkpoint.version, "weights": weights, **statistics}, wait=True)
 

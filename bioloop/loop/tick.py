@@ -1,5 +1,6 @@
 """The tick loop: one for every game, policy and array."""
 
+import json
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Protocol
@@ -83,12 +84,15 @@ class Loop:
 
         # Spikes to an action. Without usable counts, the last action is held.
         status, counts, decoded = reply.status, None, None
+        waits = status is Status.SKIPPED or bool(answering and feedback.pauses)
         if status is not Status.LOST:
             counts = self._binner.count(reply.spikes, time_us, pacer.time_us)
         if status is Status.OK and (answering or feedback.disturbs(time_us)):
             status = Status.FEEDBACK
         if status is Status.OK and counts is not None:
-            decoded = self._action = player.decode(counts)
+            decoded = player.decode(counts)
+            # With several rounds to a frame, the game waits for the last.
+            waits, self._action = decoded is None, self._action if decoded is None else decoded
         decoded_ns = perf_counter_ns()
 
         # The game moves, and what happens in it sets off feedback.
@@ -96,11 +100,7 @@ class Loop:
             feedback.advance(pacer.period_us)
             if status is not Status.FEEDBACK:
                 pacer.note("feedback_cut", f"{answering}: {status.name.lower()}")
-        waits = status is Status.SKIPPED or answering == "miss"
-        outcome = Outcome() if waits else self.match.step(self._action)
-        for kind in outcome.events:
-            pacer.recorder.add_event(pacer.time_us, tick, kind)
-        feedback.react(outcome.events)
+        outcome = Outcome() if waits else self._step_game(tick)
 
         counted = None if counts is None else counts.tobytes()
         vectors = stimulus[0].tobytes(), stimulus[1].tobytes(), counted
@@ -118,6 +118,15 @@ class Loop:
             (encoded_ns - began_ns, sent_ns - encoded_ns, idle_ns - sent_ns, read_ns),
             (decoded_ns - replied_ns, perf_counter_ns() - decoded_ns, response_us * 1000),
         )
+
+    def _step_game(self, tick: int) -> Outcome:
+        pacer, match = self.pacer, self.match
+        outcome = match.step(self._action)
+        for kind in outcome.events:
+            score = json.dumps({"score": match.scores[-1]}) if kind == "episode_end" else ""
+            pacer.recorder.add_event(pacer.time_us, tick, kind, score)
+        self.feedback.react(outcome, match.observation, pacer.note)
+        return outcome
 
     def _time(self, tick: int, outbound_ns: tuple[int, ...], inbound_ns: tuple[int, ...]) -> None:
         self.timing.add(outbound_ns + inbound_ns)

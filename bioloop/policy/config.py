@@ -22,6 +22,20 @@ class PPOConfig(Settings):
     """Maps in the first convolution; the next two have twice and four times as many."""
     encoder_cnn_downsample: int = Field(4, ge=1, le=32)
     """The frame's sides are divided by this."""
+    encoder_cnn_head: Literal["mean", "keypoints"] = "mean"
+    """Each last map's mean, which loses position, or the place where it is most active."""
+    encoder_cnn_afterimage: float = Field(0, ge=0, le=1)
+    """Subtract this much of the frame before, so that the encoder can see motion."""
+    encoder_use_scalars: bool = True
+    """Give the encoder the game's numbers. If false, it has the frame alone."""
+    encoder_same_frame_encoding: bool = False
+    """Stimulate and count several times for each frame, and decode all the counts together."""
+    encoder_same_frame_repeats: int = Field(3, ge=1, le=8)
+    """How many times. Each takes a tick, and the game waits."""
+    encoder_same_frame_methods: tuple[Literal["raw", "edge", "contrast"], ...] = (
+        "raw", "edge", "contrast",
+    )  # fmt: skip
+    """The view of the frame in each round; raw where none is named."""
     decoder_use_mlp: bool = False
     """Two hidden layers before the readout. Such a decoder can do more of the playing."""
     decoder_mlp_hidden: int = Field(32, ge=1, le=1024)
@@ -66,3 +80,11 @@ class PPOConfig(Settings):
     """Ticks in a minibatch."""
     num_epochs: int = Field(4, ge=1, le=100)
     """Passes over the gathered ticks."""
+    normalize_returns: bool = False
+    """Measure the critic's error in standard deviations of the returns."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner runs. `auto` takes a GPU if there is one."""
+
+    @property
+    def rounds(self) -> int:
+        return self.encoder_same_frame_repeats if self.encoder_same_frame_encoding else 1

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bioloop.policy.config import PPOConfig
+from bioloop.policy.vision import cnn, viewed
 
 
 class Shape(NamedTuple):
@@ -36,23 +37,8 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     )
 
 
-def _cnn(channels: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(1, channels, 3, padding=1),
-        nn.SiLU(),
-        nn.MaxPool2d(2),
-        nn.Conv2d(channels, 2 * channels, 3, padding=1),
-        nn.SiLU(),
-        nn.MaxPool2d(2),
-        nn.Conv2d(2 * channels, 4 * channels, 3, padding=1),
-        nn.SiLU(),
-        nn.AdaptiveAvgPool2d(1),
-        nn.Flatten(),
-    )
-
-
 class Encoder(nn.Module):
-    """A level is a site's frequency or amplitude from 0 to 1: all frequencies come first.
+    """A level is a site's frequency or amplitude from 0 to 1. Round by round, frequencies first.
 
     The output is each level's Beta α, then each one's β. A fixed encoder outputs the levels.
     """
@@ -60,18 +46,41 @@ class Encoder(nn.Module):
     def __init__(self, config: PPOConfig, shape: Shape) -> None:
         super().__init__()
         self._shape, self._trainable = shape, config.encoder_trainable
-        self.cnn = _cnn(config.encoder_cnn_channels) if config.encoder_use_cnn else None
-        inputs = shape.scalars + (4 * config.encoder_cnn_channels if self.cnn else 0)
-        self.trunk = mlp(inputs, config.hidden_size, (4 if self._trainable else 2) * shape.sites)
+        self._scalars = shape.scalars if config.encoder_use_scalars else 0
+        self.cnn, seen, self.views = None, 0, ["raw"]
+        if config.encoder_use_cnn and shape.frame_rows:
+            self.cnn, seen = cnn(config, shape.frame_rows, shape.frame_columns)
+            if config.encoder_same_frame_encoding:
+                named = config.encoder_same_frame_methods
+                self.views = [*named, *["raw"] * config.rounds][: config.rounds]
+        self.inputs = self._scalars + seen
+        outputs = (4 if self._trainable else 2) * shape.sites * config.rounds
+        self.trunk = mlp(self.inputs, config.hidden_size, outputs)
         self.requires_grad_(self._trainable)
 
     def forward(self, observations: Tensor) -> Tensor:
+        return self.respond(self.see(observations))
+
+    def see(self, observations: Tensor) -> Tensor:
+        """The trunk's input, for one view after another."""
+        if not self.cnn:
+            return observations
         shape = self._shape
-        if self.cnn:
-            frames = observations[:, shape.scalars :]
-            seen = self.cnn(frames.reshape(-1, 1, shape.frame_rows, shape.frame_columns))
-            observations = torch.cat([observations[:, : shape.scalars], seen], 1)
-        heads = self.trunk(observations)
+        scalars = [observations[:, : self._scalars]] if self._scalars else []
+        frames = observations[:, shape.scalars :]
+        frames = frames.reshape(-1, 1, shape.frame_rows, shape.frame_columns)
+        seen = [self.cnn(viewed(frames, view)) for view in self.views]
+        return torch.cat([part for one in seen for part in (*scalars, one)], 1)
+
+    def respond(self, seen: Tensor) -> Tensor:
+        if len(self.views) == 1:
+            heads = self.trunk(seen)
+        else:
+            # Each round has its own heads, and reads them from its own view.
+            rounds, levels = len(self.views), 2 * self._shape.sites
+            layout = -1, 2 if self._trainable else 1, rounds, levels
+            every = [self.trunk(one).reshape(layout) for one in seen.split(self.inputs, 1)]
+            heads = torch.cat([one[:, :, turn] for turn, one in enumerate(every)], 2).flatten(1)
         return functional.softplus(heads) + 1 if self._trainable else torch.sigmoid(heads)
 
 
@@ -80,7 +89,7 @@ class Decoder(nn.Module):
 
     def __init__(self, config: PPOConfig, shape: Shape) -> None:
         super().__init__()
-        bias, width = not config.decoder_zero_bias, shape.readouts
+        bias, width = not config.decoder_zero_bias, shape.readouts * config.rounds
         self.hidden = nn.Sequential()
         if config.decoder_use_mlp:
             for size in (config.decoder_mlp_hidden, config.hidden_size):

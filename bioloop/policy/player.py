@@ -46,10 +46,21 @@ class Player:
         self._encoder, self._decoder = self.runtime.encoder, self.runtime.decoder
         self._ranges, self._sites = ranges, shape.sites
         self._frozen, self._beta = frozen, config.encoder_trainable
-        self._levels = np.zeros(2 * shape.sites)
+        self._levels = np.zeros(2 * shape.sites * config.rounds)
+        self._round, self._rounds = 0, config.rounds
         self.silence = Stimulus(*np.zeros((2, shape.sites), np.float32))
 
     def encode(self, observation: NDArray[np.float32]) -> Stimulus:
+        """The later rounds of a frame go on from the first, whatever they are shown."""
+        if not self._round:
+            self._choose_levels(observation)
+        levels = self._levels
+        if self._rounds > 1:
+            levels = levels.reshape(self._rounds, -1)[self._round]
+        values = (self._ranges.low + levels * self._ranges.span).astype(np.float32)
+        return Stimulus(values[: self._sites], values[self._sites :])
+
+    def _choose_levels(self, observation: NDArray[np.float32]) -> None:
         self._encoder.input[:] = observation
         self._encoder.run()
         output = self._encoder.output
@@ -58,15 +69,18 @@ class Player:
         if self._beta:
             # Beta(α, β) is Gamma(α) over Gamma(α) + Gamma(β); its mode has α - 1 and β - 1.
             parts = output - (1 - _TINY) if self._frozen else self._rng.standard_gamma(output)
-            first = parts[: 2 * self._sites]
-            self._levels = first / (first + parts[2 * self._sites :])
+            first = parts[: len(parts) // 2]
+            self._levels = first / (first + parts[len(first) :])
         else:
             self._levels = output
-        values = (self._ranges.low + self._levels * self._ranges.span).astype(np.float32)
-        return Stimulus(values[: self._sites], values[self._sites :])
 
-    def decode(self, counts: NDArray[np.int64]) -> int:
-        self._decoder.input[:] = self.features.of(counts)
+    def decode(self, counts: NDArray[np.int64]) -> int | None:
+        """None until the last round of the frame."""
+        start = self._round * len(counts)
+        self._decoder.input[start : start + len(counts)] = self.features.of(counts)
+        self._round = (self._round + 1) % self._rounds
+        if self._round:
+            return None
         self._decoder.run()
         logits = self._decoder.output
         if not math.isfinite(logits.dot(logits)):

@@ -72,7 +72,7 @@ class Runtime:
         with seeded(0):
             encoder, decoder = deployed(networks)
             self.encoder = Graph(encoder, networks.shape.observed)
-            self.decoder = Graph(decoder, networks.shape.readouts)
+            self.decoder = Graph(decoder, networks.shape.readouts * networks.config.rounds)
             self.load(networks)
             _verify(self.encoder, networks.encoder)
             _verify(self.decoder, networks.decoder)

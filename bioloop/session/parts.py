@@ -10,19 +10,24 @@ from bioloop.calibration.twin import fit_twin
 from bioloop.calibration.twin_data import probes_in
 from bioloop.errors import InputError
 from bioloop.feedback.outcome import Feedback
+from bioloop.feedback.rules import Expectation, Rules
 from bioloop.games.game import Game
 from bioloop.games.match import Match
-from bioloop.games.pong.env import pong_game
-from bioloop.learning.checkpoint import Checkpoint
+from bioloop.learning.checkpoint import Checkpoint, load_for_other_electrodes
 from bioloop.loop.health import Baseline, HealthMonitor
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.tick import Coach, Loop
 from bioloop.policy.features import window_ticks
+from bioloop.policy.fixed import Layout, Regions, RulePlayer, coded
 from bioloop.policy.networks import Networks, Shape, seeded
 from bioloop.policy.player import Player, Ranges
+from bioloop.record.session import Session
+from bioloop.rig.geometry import Geometry
 from bioloop.session.footing import Footing
 from bioloop.session.observer import Observer
+from bioloop.session.own import OwnParts
 from bioloop.session.plan import Plan
+from bioloop.session.request import require_same_architecture
 from bioloop.session.settings import SessionSettings
 
 
@@ -42,25 +47,33 @@ class Seeds(NamedTuple):
 
 
 class Parts:
-    def __init__(self, settings: SessionSettings, plan: Plan, seeds: Seeds) -> None:
+    def __init__(
+        self, settings: SessionSettings, own: OwnParts, game: Game, plan: Plan, seeds: Seeds
+    ) -> None:
         self.settings, self.plan, self.seeds = settings, plan, seeds
-        self.game = _game(settings)
+        self.game, self._own = game, own
         wiring = plan.wiring
         sizes = len(wiring.encoding), len(wiring.readout), self.game.actions
         shape = Shape(self.game.scalars, *self.game.frame_shape, *sizes)
-        self.networks = Networks(settings.ppo, shape, seeds.weights)
+        self.networks = Networks(settings.network_config, shape, seeds.weights)
         self.ranges = Ranges.of(wiring, plan.min_frequency_hz, plan.max_frequency_hz)
 
     def first_checkpoint(
-        self, footing: Footing, observer: Observer
+        self, footing: Footing, starts_from: Session | None, observer: Observer
     ) -> tuple[Checkpoint, dict[str, Any]]:
         """The weights to start from, and for the record, where they came from."""
         settings, wiring = self.settings, self.plan.wiring
         if earlier := footing.weights_from:
+            require_same_architecture(earlier, settings)
             origin = earlier.manifest["pretraining"] | {"from": str(earlier.directory.absolute())}
             return Checkpoint.load(earlier.directory, self.networks), origin
-        if settings.pretrain.method == "off" or not settings.trainable or not footing.provenance:
-            return Checkpoint(self.networks), {"method": "off"}
+        origin = {"from": str(starts_from.directory.absolute())} if starts_from else {}
+        if not (footing.provenance and self._can_pretrain(observer)):
+            if starts_from:
+                Checkpoint.load(starts_from.directory, self.networks)
+            return Checkpoint(self.networks), origin | {"method": "off"}
+        if starts_from:
+            load_for_other_electrodes(starts_from.directory, self.networks)
         step_us = self.plan.period_us * window_ticks(settings.ppo, self.plan.period_us)
         runs = [run for record in footing.probed if (run := probes_in(record, wiring, step_us))]
         given = sum((run.pulses.sum(0) for run in runs), np.zeros(len(wiring.encoding)))
@@ -81,27 +94,66 @@ class Parts:
             settings.pretrain,
             self.seeds.pretraining,
             observer.preparing,
+            blank=not starts_from,
         )
         fitted_to = [str(record.directory) for record in footing.probed]
-        origin = {"method": settings.pretrain.method, "twin": asdict(score), "fitted_to": fitted_to}
+        origin |= {
+            "method": settings.pretrain.method,
+            "twin": asdict(score),
+            "fitted_to": fitted_to,
+        }
         return Checkpoint(self.networks, mean_counts=mean_counts), origin
 
-    def take_seats(self, mean_counts: list[float] | None) -> None:
+    def take_seats(self, mean_counts: list[float] | None, geometry: Geometry) -> None:
         """The slow part of starting, done before the array's clock matters."""
-        plan, seeds = self.plan, self.seeds
-        frozen = self.settings.frozen
-        self.player = Player(self.networks, self.ranges, plan.period_us, seeds.policy, frozen)
+        self.player = self._player(geometry)
         self.player.features.mean = None if mean_counts is None else np.array(mean_counts)
-        self.match = Match(self.game.make_env(plan.period_us), seeds.game)
+        self.match = Match(self.game.make_env(self.plan.period_us), self.seeds.game)
 
     def loop(self, pacer: Pacer, baseline: Baseline, coach: Coach | None, version: int) -> Loop:
-        wiring, array = self.plan.wiring, pacer.array
-        steps_us = array.info.capabilities.time_step_us, round(1e6 / array.limits.pulse_rate_hz)
-        feedback = Feedback(self.settings.feedback, wiring, *steps_us, self.seeds.feedback)
+        settings, wiring, array = self.settings, self.plan.wiring, pacer.array
+        rules = None
+        if settings.feedback.signals() or settings.feedback.answers("own"):
+            expectation = Expectation(self.game.scalars, settings.ppo.gamma)
+            top_ua = wiring.feedback_amplitude_ua
+            rules = Rules(settings.feedback, expectation, top_ua, self._own.feedback)
+        feedback = Feedback(
+            settings.feedback,
+            wiring,
+            array.info.capabilities,
+            round(1e6 / array.limits.pulse_rate_hz),
+            self.seeds.feedback,
+            rules,
+            round(settings.episode_rest_s * 1e6),
+        )
         health = HealthMonitor(baseline, wiring.readout)
         return Loop(pacer, wiring, self.match, self.player, feedback, health, coach, version)
 
+    def _can_pretrain(self, observer: Observer) -> bool:
+        settings = self.settings
+        if settings.pretrain.method == "off" or settings.has_rule or not settings.trainable:
+            return False
+        if settings.pretrain.method == "teacher" and not self.game.scalars:
+            observer.notice("A teacher cannot read this game's image, so play starts untrained.")
+            return False
+        return True
 
-def _game(settings: SessionSettings) -> Game:
-    ppo = settings.ppo
-    return pong_game(settings.pong, ppo.encoder_cnn_downsample if ppo.encoder_use_cnn else 0)
+    def _player(self, geometry: Geometry) -> Player:
+        plan, wiring, fixed = self.plan, self.plan.wiring, self.settings.fixed
+        seed, frozen = self.seeds.policy, self.settings.frozen
+        if not self.settings.has_rule:
+            return Player(self.networks, self.ranges, plan.period_us, seed, frozen)
+        layout = Layout(
+            wiring.encoding,
+            wiring.readout,
+            np.array(geometry.positions_um),
+            plan.min_frequency_hz,
+            plan.max_frequency_hz,
+            np.array(wiring.min_amplitudes_ua),
+            np.array(wiring.max_amplitudes_ua),
+            self.game.actions,
+            plan.period_us / 1e6,
+        )
+        encode = self._own.encoder if fixed.encoder in ("off", "own") else coded(fixed)
+        decode = Regions(fixed, layout) if fixed.decoder == "regions" else self._own.decoder
+        return RulePlayer(self.networks, self.ranges, seed, frozen, layout, (encode, decode))

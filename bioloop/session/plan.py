@@ -6,6 +6,7 @@ from typing import Any
 
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.errors import InputError
+from bioloop.feedback.settings import MAX_BURST_PULSES, MAX_BURST_S, MEAN_BURST_HZ, FeedbackSettings
 from bioloop.loop.pacer import default_lead_us, shortest_lead_us
 from bioloop.rig.array import Array
 from bioloop.rig.driver import ArrayInfo
@@ -74,11 +75,11 @@ def make_plan(
         _at_most("stimulation.min_amplitude_ua", low_ua, high_ua, "the highest amplitude")
     _check_device_steps(wiring, array.info)
     _check_limits(settings, array, wiring, high_hz)
+    _check_named_electrodes(settings)
 
     period_us = round(1e6 / settings.tick_hz / step_us) * step_us
-    pulses_per_s = max(
-        len(wiring.encoding) * high_hz, len(wiring.feedback) * settings.feedback.hit_hz
-    )
+    feedback_hz = _fastest_feedback_hz(settings.feedback, array.limits.pulse_rate_hz)
+    pulses_per_s = max(len(wiring.encoding) * high_hz, len(wiring.feedback) * feedback_hz)
     array.driver.check_session(period_us, pulses_per_s)
     if settings.minutes * 60e6 < period_us:
         raise InputError(f"minutes is {settings.minutes:g}; allowed: from one tick's length")
@@ -134,6 +135,27 @@ def _at_most(key: str, value: float, highest: float, because: str) -> None:
         raise InputError(f"{key} is {value:g}; allowed: up to {highest:.4g} ({because})")
 
 
+def _fastest_feedback_hz(feedback: FeedbackSettings, limit_hz: float) -> float:
+    rates_hz = [signal.frequency_hz * signal.caps[0] for signal in feedback.signals().values()]
+    by_trigger = {"hit_miss": feedback.hit_hz, "own": limit_hz}
+    return min(max([by_trigger.get(feedback.trigger, 0), *rates_hz]), limit_hz)
+
+
+def _check_named_electrodes(settings: SessionSettings) -> None:
+    named = [
+        (f"feedback.{name}.electrodes", signal.electrodes or (), "feedback")
+        for name, signal in settings.feedback.signals().items()
+    ]
+    named += [("fixed.regions", region, "readout") for region in settings.fixed.regions or ()]
+    for key, electrodes, role in named:
+        if stray := set(electrodes) - set(
+            getattr(settings.stimulation, f"{role}_electrodes") or ()
+        ):
+            raise InputError(
+                f"{key} holds {min(stray)}; name it in stimulation.{role}_electrodes as well"
+            )
+
+
 def _check_device_steps(wiring: Wiring, info: ArrayInfo) -> None:
     device = info.capabilities
     for key, values, step in (
@@ -155,11 +177,22 @@ def _check_limits(settings: SessionSettings, array: Array, wiring: Wiring, high_
     _at_most("stimulation.phase_us", wiring.phase_us, limits.phase_us, "limits.phase_us")
     rates_hz = {"stimulation.max_frequency_hz": high_hz}
     doses = [("max_amplitude_ua", max(wiring.max_amplitudes_ua), 60e6 / wiring.slot_us)]
-    if feedback.enabled:
+    per_minute, signals = 0.0, feedback.signals()
+    if feedback.answers("hit_miss"):
         rates_hz |= {"feedback.hit_hz": feedback.hit_hz, "feedback.miss_hz": feedback.miss_hz}
         trains = (feedback.hit_hz, feedback.hit_ms), (feedback.miss_hz, feedback.miss_ms)
         per_minute = max(hz * min(60, MAX_EVENTS_PER_MINUTE * ms / 1000) for hz, ms in trains)
+    if signals or feedback.answers("own"):
+        # Burst upon burst, and one more that straddles the minute's edge.
+        per_minute += 60 * MEAN_BURST_HZ + MAX_BURST_PULSES
+    if per_minute:
         doses.append(("feedback_amplitude_ua", wiring.feedback_amplitude_ua, per_minute))
+    for name, signal in signals.items():
+        key, rate_hz = f"feedback.{name}", signal.frequency_hz
+        rates_hz[f"{key}.frequency_hz"] = rate_hz
+        _at_most(f"{key}.pulses", signal.pulses, MAX_BURST_S * rate_hz, f"{MAX_BURST_S} s of them")
+        top = wiring.feedback_amplitude_ua, "stimulation.feedback_amplitude_ua"
+        _at_most(f"{key}.amplitude_ua", signal.amplitude_ua or 0, *top)
     for key, rate_hz in rates_hz.items():
         _at_most(key, rate_hz, limits.pulse_rate_hz, "limits.pulse_rate_hz")
     minutes = min(settings.minutes, limits.session_minutes, limits.daily_minutes)

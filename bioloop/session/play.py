@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from bioloop.games.game import Game
 from bioloop.games.match import hit_rate
 from bioloop.learning.learner import Learner
 from bioloop.loop.engagement import Engagement, engage
@@ -16,10 +17,11 @@ from bioloop.record.manifest import new_directory
 from bioloop.rig.signals import Status
 from bioloop.session.cultures import Dish
 from bioloop.session.footing import Footing
+from bioloop.session.game_choice import sizes_of
 from bioloop.session.observer import Observer
 from bioloop.session.parts import Parts, Seeds
 from bioloop.session.request import Request
-from bioloop.session.summary import Summary
+from bioloop.session.summary import Summary, score_text
 
 SNAPSHOT_INTERVAL_S = 0.1
 
@@ -27,6 +29,7 @@ SNAPSHOT_INTERVAL_S = 0.1
 def play(
     dish: Dish,
     request: Request,
+    game: Game,
     footing: Footing,
     seed: int,
     learner: Learner | None,
@@ -36,9 +39,9 @@ def play(
     settings, plan = request.settings, footing.plan
     earlier = request.resumed
     earlier_ticks = earlier.manifest["earlier_ticks"] + earlier.ticks.num_rows if earlier else 0
-    parts = Parts(settings, plan, Seeds.spawned(seed, earlier_ticks))
-    checkpoint, pretraining = parts.first_checkpoint(footing, observer)
-    parts.take_seats(checkpoint.mean_counts)
+    parts = Parts(settings, request.own, game, plan, Seeds.spawned(seed, earlier_ticks))
+    checkpoint, pretraining = parts.first_checkpoint(footing, request.starts_from, observer)
+    parts.take_seats(checkpoint.mean_counts, dish.array.info.geometry)
     real_time = not dish.array.info.virtual_time
     with closing(parts.match.env):
         with dish.in_virtual_time():
@@ -47,12 +50,22 @@ def play(
         checkpoint.save(directory)
         if learner:
             scale = 1 if pretraining["method"] == "off" else settings.pretrain.fine_tune_scale
-            learner.start(parts.player, parts.networks, directory, parts.seeds.learner, scale)
+            learner.start(
+                parts.player,
+                parts.networks,
+                directory,
+                parts.seeds.learner,
+                scale,
+                parts.match.scores,
+            )
         description = {
             "kind": "session",
             "preset": request.preset,
             "control": settings.control,
             "settings": settings.model_dump(mode="json") | {"seed": seed},
+            "game_sizes": sizes_of(game),
+            "own_parts": request.own.names(),
+            "learner_device": learner and learner.device,
             "seeds": parts.seeds._asdict(),
             **asdict(plan),
             "limits": asdict(dish.array.limits),
@@ -116,8 +129,9 @@ def _account(engagement: Engagement, loop: Loop, watcher: "_Watcher", dish: Dish
 
 def _add_to_history(dish: Dish, summary: Summary) -> None:
     assert dish.profile
-    facts = {key: getattr(summary, key) for key in ("stop_reason", "hits", "misses", "control")}
-    text = f"{summary.stop_reason}: {summary.hits} of {summary.hits + summary.misses} balls hit"
+    keys = "stop_reason", "hits", "misses", "episodes", "mean_score", "control"
+    facts = {key: getattr(summary, key) for key in keys}
+    text = f"{summary.stop_reason}: {score_text(facts)}"
     role = f", as a control for {summary.control}" if summary.control else ""
     dish.profile.add_session(summary.directory, summary.play_minutes, facts, text + role)
 
@@ -157,6 +171,7 @@ class _Watcher:
 
     def _counts(self, pacer: Pacer, loop: Loop | None) -> dict[str, Any]:
         hits, misses = (loop.match.tally["hit"], loop.match.tally["miss"]) if loop else (0, 0)
+        scores = loop.match.scores if loop else []
         return {
             "ticks": pacer.tick,
             "late_ticks": pacer.statuses[Status.SKIPPED] + pacer.statuses[Status.LATE],
@@ -166,6 +181,8 @@ class _Watcher:
             "hits": hits,
             "misses": misses,
             "hit_rate": hit_rate(hits, misses),
+            "episodes": len(scores),
+            "mean_score": loop.match.total_score / len(scores) if loop and scores else None,
             "pulses": pacer.pulse_count,
             "spikes": pacer.spike_count,
             "updates": self._learner.updates if self._learner else 0,

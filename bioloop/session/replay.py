@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,9 @@ from bioloop.rig.clock import Interrupted
 from bioloop.rig.driver import ArrayInfo, Capabilities
 from bioloop.rig.limits import Limits
 from bioloop.rig.signals import Command, Reply, Status
+from bioloop.session.game_choice import make_game
 from bioloop.session.observer import Observer
+from bioloop.session.own import OwnParts
 from bioloop.session.parts import Parts, Seeds
 from bioloop.session.plan import Plan
 from bioloop.session.settings import SessionSettings
@@ -104,17 +107,24 @@ class _RecordedWeights:
         return version
 
 
-def replay(directory: str | os.PathLike[str], observer: Observer | None = None) -> Replay:
-    """No array is opened and nothing is stimulated. The record is only read."""
+def replay(
+    directory: str | os.PathLike[str], observer: Observer | None = None, **own_parts: Any
+) -> Replay:
+    """No array is opened and nothing is stimulated. The record is only read.
+
+    A session that ran with its own `game`, `encoder`, `decoder` or `feedback` needs them again.
+    """
     record, observer = load_session(directory), observer or Observer()
     stored = record.manifest
     if stored.get("kind") != "session":
         raise InputError(f"{directory} is a {stored.get('kind')}; only play can be replayed")
     planned = {field.name: stored[field.name] for field in fields(Plan)}
     plan = replace(Plan(**planned), wiring=wiring_from(stored["wiring"]))
-    parts = Parts(parse(SessionSettings, stored["settings"]), plan, Seeds(**stored["seeds"]))
-    parts.take_seats(stored["first_mean_counts"])
+    settings, own = parse(SessionSettings, stored["settings"]), OwnParts(**own_parts)
+    own.check(settings)
     driver = _RecordedDriver(record)
+    parts = Parts(settings, own, make_game(settings, own), plan, Seeds(**stored["seeds"]))
+    parts.take_seats(stored["first_mean_counts"], record.geometry)
     times_us, timing = microseconds(record.ticks).tolist(), (plan.period_us, plan.lead_us)
     with tempfile.TemporaryDirectory() as folder, closing(parts.match.env):
         with engage(Array(driver), DoseLedger(None), Path(folder), {}, *timing) as again:

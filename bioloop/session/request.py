@@ -12,22 +12,27 @@ import charset_normalizer
 
 from bioloop.errors import InputError
 from bioloop.overrides import merge
-from bioloop.record.session import Session
+from bioloop.record.session import Session, load_session
+from bioloop.session.idle import idle_settings
+from bioloop.session.own import NONE, OwnParts
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_FILE_BYTES = 1 << 20
 # What belongs to one sitting, and so is not carried over by --resume.
-_NOT_RESUMED = ("minutes", "seed", "frozen", "calibration")
-_LIVE_LEARNING = [
+_NOT_RESUMED = ("minutes", "seed", "frozen", "calibration", "start_from")
+# Stored weights mean something else once one of these has changed.
+_ARCHITECTURE = ["game", "fixed.encoder", "fixed.decoder"] + [
     f"ppo.{name}"
     for name in (
-        "learning_rate", "encoder_learning_rate_scale", "encoder_entropy_coef", "entropy_coef",
-        "gae_lambda", "clip_epsilon", "value_loss_coef", "max_grad_norm", "steps_per_update",
-        "batch_size", "num_epochs",
+        "hidden_size", "encoder_trainable", "encoder_use_cnn", "encoder_cnn_channels",
+        "encoder_cnn_downsample", "encoder_cnn_head", "encoder_cnn_afterimage",
+        "encoder_use_scalars", "encoder_same_frame_encoding", "encoder_same_frame_repeats",
+        "encoder_same_frame_methods", "decoder_use_mlp", "decoder_mlp_hidden",
+        "decoder_enforce_nonnegative", "decoder_zero_bias",
     )
-] + ["pretrain.fine_tune_scale"]  # fmt: skip
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Request:
     changed: frozenset[str]
     """The dotted keys that the user moved from their defaults."""
     resumed: Session | None
+    starts_from: Session | None = None
+    own: OwnParts = NONE
 
     def refuse(self, because: str, *keys: str) -> None:
         """Refuse a changed setting, or one in a changed table, that cannot take effect."""
@@ -66,7 +73,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def resolve(
-    source: str | os.PathLike[str], overrides: Mapping[str, Any], resumed: Session | None = None
+    source: str | os.PathLike[str],
+    overrides: Mapping[str, Any],
+    resumed: Session | None = None,
+    own: OwnParts = NONE,
 ) -> Request:
     """Later layers win: the preset, the resumed session, the file, then `overrides`."""
     preset, typed = str(source).strip().lower(), {}
@@ -80,11 +90,10 @@ def resolve(
         if preset not in preset_names():
             raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")
     base, typed = read_toml(PRESETS / f"{preset}.toml"), merge(typed, overrides)
+    typed = merge(own.as_settings(), typed)
     usual = [SessionSettings(), parse(SessionSettings, base)]
     if resumed:
-        if resumed.manifest.get("kind") != "session":
-            raise InputError(f"{resumed.directory} is not a session of play, so it has no weights")
-        earlier = {k: v for k, v in resumed.manifest["settings"].items() if k not in _NOT_RESUMED}
+        earlier = {k: v for k, v in _settings_of(resumed).items() if k not in _NOT_RESUMED}
         if typed.get("array", earlier["array"]) != earlier["array"]:
             del earlier["driver"]
         base = merge(base, earlier)
@@ -96,9 +105,33 @@ def resolve(
         if not key.startswith("driver")
         and all(_value(settings, key) != _value(other, key) for other in usual)
     ]
-    request = Request(preset, settings, frozenset(changed), resumed)
-    _refuse_idle_settings(request)
+    own.check(settings)
+    starts_from = load_session(settings.start_from) if settings.start_from else None
+    request = Request(preset, settings, frozenset(changed), resumed, starts_from, own)
+    for because, keys in idle_settings(settings, bool(resumed)):
+        request.refuse(because, *keys)
+    for earlier_session in filter(None, (resumed, starts_from)):
+        require_same_architecture(earlier_session, settings)
     return request
+
+
+def require_same_architecture(earlier: Session, settings: SessionSettings) -> None:
+    theirs = parse(SessionSettings, _settings_of(earlier))
+    if differences := [
+        f"{key} is {_value(theirs, key)} there and {_value(settings, key)} here"
+        for key in _ARCHITECTURE
+        if _value(theirs, key) != _value(settings, key)
+    ]:
+        raise InputError(
+            f"the checkpoint in {earlier.directory} does not fit these settings: "
+            + "; ".join(differences)
+        )
+
+
+def _settings_of(session: Session) -> dict[str, Any]:
+    if session.manifest.get("kind") != "session":
+        raise InputError(f"{session.directory} is not a session of play, so it has no weights")
+    return dict(session.manifest["settings"])
 
 
 def _dotted(table: Mapping[str, Any]) -> Iterator[str]:
@@ -108,39 +141,3 @@ def _dotted(table: Mapping[str, Any]) -> Iterator[str]:
 
 def _value(settings: SessionSettings, key: str) -> object:
     return reduce(getattr, key.split("."), settings)
-
-
-def _refuse_idle_settings(request: Request) -> None:
-    settings, refuse = request.settings, request.refuse
-    ppo, method = settings.ppo, settings.pretrain.method
-    penalties = "ppo.decoder_weight_l2_coef", "ppo.decoder_bias_l2_coef"
-    if not ppo.encoder_use_cnn:
-        cnn = "ppo.encoder_cnn_channels", "ppo.encoder_cnn_downsample"
-        refuse("while ppo.encoder_use_cnn is false", *cnn)
-    if not ppo.encoder_trainable:
-        encoder = "ppo.encoder_entropy_coef", "ppo.encoder_learning_rate_scale"
-        refuse("while ppo.encoder_trainable is false", *encoder)
-    if not ppo.decoder_use_mlp:
-        refuse("while ppo.decoder_use_mlp is false", "ppo.decoder_mlp_hidden")
-    if ppo.decoder_zero_bias:
-        refuse("while ppo.decoder_zero_bias is true", "ppo.decoder_bias_l2_coef")
-    if ppo.decoder_freeze_weights:
-        refuse("while ppo.decoder_freeze_weights is true", *penalties)
-    if not ppo.center_spike_features:
-        refuse("while ppo.center_spike_features is false", "ppo.spike_centering_beta")
-    if not settings.feedback.enabled:
-        trains = [f"feedback.{name}" for name in ("hit_hz", "hit_ms", "miss_hz", "miss_ms")]
-        refuse("while feedback.enabled is false", *trains, "stimulation.feedback_amplitude_ua")
-    if not settings.trainable:
-        refuse("when neither encoder nor decoder is trained", "ppo.gamma", *_LIVE_LEARNING)
-    pretraining = "pretrain.steps", "pretrain.games"
-    if method == "off":
-        refuse("while pretrain.method is off", *pretraining, "pretrain.fine_tune_scale")
-    if request.resumed:
-        refuse("with --resume, which brings its own weights", "pretrain.method", *pretraining)
-    if settings.frozen:
-        refuse("with --frozen", *_LIVE_LEARNING)
-        if request.resumed or method == "off":
-            refuse("with --frozen", "ppo.gamma", *penalties)
-    if ppo.batch_size > ppo.steps_per_update:
-        refuse(f"above ppo.steps_per_update, {ppo.steps_per_update}", "ppo.batch_size")

@@ -6,9 +6,9 @@ import signal
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bioloop.errors import Fault
+from bioloop.errors import Fault, InputError
 from bioloop.learning.learner import Learner
 from bioloop.loop.stop import Stop, signal_for
 from bioloop.overrides import merge
@@ -17,9 +17,16 @@ from bioloop.record.manifest import check_unused
 from bioloop.record.session import load_session
 from bioloop.session.cultures import Confirm, take_up
 from bioloop.session.footing import find_footing
+from bioloop.session.game_choice import checked_game
 from bioloop.session.observer import Observer
+from bioloop.session.own import NONE, OwnParts
 from bioloop.session.request import Request, resolve
 from bioloop.session.summary import Summary
+
+if TYPE_CHECKING:
+    from bioloop.feedback.rules import Rule
+    from bioloop.games.gym_games import MakeEnv
+    from bioloop.policy.fixed import Decode, Encode
 
 PathLike = str | os.PathLike[str]
 
@@ -40,17 +47,23 @@ def run(
     control: str | None = None,
     yes: bool | Confirm = False,
     observer: Observer | None = None,
+    game: "MakeEnv | None" = None,
+    encoder: "Encode | None" = None,
+    decoder: "Decode | None" = None,
+    feedback: "Rule | None" = None,
 ) -> Summary:
     """Play a preset or a session file. The options are those of `bioloop run`.
 
     `settings` takes dotted keys or nested tables, and `ppo` replaces the whole `[ppo]` table.
+    `game`, `encoder`, `decoder` and `feedback` take your own code; see docs/extending.md.
     Bad input raises `InputError` before the first pulse. A session that ends early returns its
     summary, with the cause in `stop_reason`. A signal is raised again once the record is closed,
     so that Ctrl-C also ends the calling script.
     """
     named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
     overrides = merge({"ppo": ppo.model_dump()} if ppo else {}, settings or {})
-    request = make_request(session, overrides, resume, frozen, control=control, **named)
+    own = OwnParts(game, encoder, decoder, feedback)
+    request = make_request(session, overrides, resume, frozen, own, control=control, **named)
     try:
         summary = run_request(
             request, fast, Path(out) if out else None, yes, observer or Observer()
@@ -67,12 +80,13 @@ def make_request(
     overrides: Mapping[str, Any],
     resume: PathLike | None,
     frozen: bool,
+    own: OwnParts = NONE,
     **named: object,
 ) -> Request:
     """The options that have a name of their own win over `overrides`."""
     given = {key: value for key, value in named.items() if value is not None}
     overrides = merge(overrides, given | ({"frozen": True} if frozen else {}))
-    return resolve(session, overrides, load_session(resume) if resume else None)
+    return resolve(session, overrides, load_session(resume) if resume else None, own)
 
 
 def run_request(
@@ -82,11 +96,14 @@ def run_request(
     settings = request.settings
     if out:
         check_unused(out)
+    if settings.learns and settings.ppo.device == "cuda":
+        _require_gpu()
     seed = secrets.randbelow(2**32) if settings.seed is None else settings.seed
     with ExitStack() as undo:
         learner = Learner(lockstep=fast) if settings.learns else None
         if learner:
             undo.callback(learner.close)
+        game = checked_game(request)
         dish = undo.enter_context(
             take_up(
                 settings.array,
@@ -101,7 +118,14 @@ def run_request(
         # Only now torch, so that a refusal comes quickly.
         from bioloop.session.play import play
 
-        return play(dish, request, footing, seed, learner, out, observer)
+        return play(dish, request, game, footing, seed, learner, out, observer)
+
+
+def _require_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise InputError("ppo.device is cuda, and torch finds no GPU; allowed here: auto, cpu")
 
 
 def _raise_signal_for(stop_reason: str) -> None:

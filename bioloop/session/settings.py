@@ -1,14 +1,17 @@
 """Everything that a session file, a preset or `--set` can say."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from bioloop.calibration.pretrain_settings import PretrainSettings
 from bioloop.calibration.settings import CalibrationSettings
-from bioloop.feedback.outcome import FeedbackSettings
+from bioloop.feedback.settings import FeedbackSettings
+from bioloop.games.doom.settings import DoomSettings
+from bioloop.games.gym_settings import GymSettings
 from bioloop.games.pong.settings import PongSettings
 from bioloop.policy.config import PPOConfig
+from bioloop.policy.fixed_settings import FixedSettings
 from bioloop.rig.geometry import MAX_ELECTRODES
 from bioloop.rig.limits import Limits
 from bioloop.settings import Settings
@@ -62,8 +65,17 @@ class SessionSettings(Settings):
     """From the end of one count to the start of the next pulses; 5 unless the link needs more."""
     drift_check: bool = True
     """Compare a calibrated culture with its profile before play."""
+    game: Literal["pong", "doom", "gym", "own"] = "pong"
+    """Chosen by the preset. `own` is an environment given from Python."""
+    episode_rest_s: float = Field(0, ge=0, le=60)
+    """Without stimulation, between episodes."""
+    start_from: str | None = None
+    """A session, on any culture, whose checkpoint the networks start from."""
     pong: PongSettings = PongSettings()
+    doom: DoomSettings = DoomSettings()
+    gym: GymSettings = GymSettings()
     ppo: PPOConfig = PPOConfig()
+    fixed: FixedSettings = FixedSettings()
     pretrain: PretrainSettings = PretrainSettings()
     stimulation: StimulationSettings = StimulationSettings()
     feedback: FeedbackSettings = FeedbackSettings()
@@ -73,8 +85,25 @@ class SessionSettings(Settings):
     """The array driver's own options."""
 
     @property
+    def has_rule(self) -> bool:
+        return self.fixed.encoder != "off" or self.fixed.decoder != "off"
+
+    @property
+    def network_config(self) -> PPOConfig:
+        """`ppo`, with each network that a rule replaces held still."""
+        held: dict[str, bool] = {}
+        if self.has_rule:
+            held |= {"encoder_same_frame_encoding": False}
+        if self.fixed.encoder != "off":
+            held |= {"encoder_trainable": False}
+        if self.fixed.decoder != "off":
+            held |= {"decoder_freeze_weights": True, "center_spike_features": False}
+        return self.ppo.model_copy(update=held)
+
+    @property
     def trainable(self) -> bool:
-        return self.ppo.encoder_trainable or not self.ppo.decoder_freeze_weights
+        config = self.network_config
+        return config.encoder_trainable or not config.decoder_freeze_weights
 
     @property
     def learns(self) -> bool:

@@ -1,5 +1,6 @@
 """How a session went."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,9 @@ class Summary:
     hits: int
     misses: int
     hit_rate: float | None
+    episodes: int
+    mean_score: float | None
+    """Of the finished episodes."""
     pulses: int
     spikes: int
     max_dose_nc: float
@@ -41,3 +45,12 @@ class Summary:
     @property
     def completed(self) -> bool:
         return self.stop_reason == "completed"
+
+
+def score_text(counts: Mapping[str, Any]) -> str:
+    """From a summary's fields: balls if the game has them, and otherwise episodes."""
+    if balls := counts["hits"] + counts["misses"]:
+        return f"{counts['hits']} of {balls} balls hit ({counts['hits'] / balls:.0%})"
+    if counts["episodes"]:
+        return f"{counts['mean_score']:.4g} an episode, over {counts['episodes']}"
+    return "none yet"

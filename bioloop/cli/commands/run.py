@@ -12,7 +12,9 @@ from bioloop.cli.output import JsonOption, finish, leave_after
 
 
 def command(
-    session: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml", help="Such as pong.")],
+    session: Annotated[
+        str, typer.Argument(metavar="PRESET|FILE.toml", help="pong, pong-pixels, doom or gym.")
+    ],
     array: Annotated[
         str | None, Option(metavar="SPEC", help="Such as sim:mature:1, the default's kind, or cl1.")
     ] = None,
@@ -48,11 +50,12 @@ def command(
     from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
     from bioloop.session.observer import Observer
+    from bioloop.session.own import NONE
     from bioloop.session.run import make_request, run_request
 
     named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
     overrides = apply({}, assignments or [])
-    request = make_request(session, overrides, resume, frozen, control=control, **named)
+    request = make_request(session, overrides, resume, frozen, NONE, control=control, **named)
     try:
         with nullcontext(Observer()) if no_dashboard else TerminalView() as view:
             summary = run_request(request, fast, out, yes or (sys.stdin.isatty() and ask), view)

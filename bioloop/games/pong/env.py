@@ -159,4 +159,5 @@ def pong_game(settings: PongSettings, downsample: int) -> Game:
         make_batch=lambda games, step_us, frames: PongBatch(
             games, settings, step_us, downsample if frames else 0
         ),
+        events=tuple(kind for kind, _ in _EVENTS),
     )

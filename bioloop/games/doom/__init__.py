@@ -1,0 +1,1 @@
+"""DOOM, through ViZDoom. The engine runs in a process of its own."""
