@@ -239,8 +239,8 @@ class _Bridge:
         earliest_us = array.now_us() + grid.slot_us - grid.count_until_us - WORK_US
         earliest_us = max(earliest_us, self._next_slot_us)
         start_us = earliest_us + -earliest_us % grid.slot_us
-        if self._stimulation:
-            self.summary.bad_slots += max(0, start_us - self._next_slot_us) // grid.slot_us
+        if self._stimulation and self._sequence:
+            self.summary.bad_slots += (start_us - self._next_slot_us) // grid.slot_us
         end_us = self._next_slot_us = start_us + grid.slot_us
         if start_us > self._lease_end_us:
             self.end_lease()

@@ -144,7 +144,7 @@ def test_frequencies_are_real_and_every_pulse_is_on_the_grid():
         assert len(trainer.times_us(electrode)) == pytest.approx(rate_hz * seconds, abs=1)
     assert {pulse.time_us % 25_000 for pulse in trainer.pulses} == {0}
     assert {pulse[2:6] for pulse in trainer.pulses} == {(-1.5, 120, 1.5, 120)}
-    assert trainer.summary.sensory_pulses == len(trainer.pulses)
+    assert (trainer.summary.sensory_pulses, trainer.summary.bad_slots) == (len(trainer.pulses), 0)
 
 
 def test_counts_are_by_group_and_carry_no_trace_of_the_stimulus():
