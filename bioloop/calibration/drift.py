@@ -8,7 +8,7 @@ import numpy as np
 
 from bioloop.calibration import artifacts
 from bioloop.calibration.patterns import play_like
-from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, minutes_of, probing
+from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, outcome_of, probing
 from bioloop.calibration.results import Calibration, DriftCheck, Reference, SiteDrift
 from bioloop.calibration.trials import Floats, Trials
 from bioloop.errors import InputError
@@ -132,12 +132,7 @@ def check_drift(
             "that are blanked"
         )
     return DriftCheck(
-        record=directory.absolute(),
-        started=engaged.pacer.recorder.manifest["started"],
-        minutes=minutes_of(engaged),
-        simulated=array.info.simulated,
-        stop_reason=engaged.stop_reason,
-        stop_detail=engaged.stop_detail,
+        **outcome_of(engaged),
         reasons=tuple(reasons),
         baseline=baseline,
         calibration_digest=calibration.digest,

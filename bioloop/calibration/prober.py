@@ -119,5 +119,14 @@ def probing(
         yield engagement
 
 
-def minutes_of(engagement: Engagement) -> float:
-    return engagement.pacer.tick * engagement.pacer.period_us / 60e6
+def outcome_of(ended: Engagement) -> dict[str, Any]:
+    """The fields that a calibration and a drift check both take from their record."""
+    pacer = ended.pacer
+    return {
+        "record": pacer.recorder.directory.absolute(),
+        "started": pacer.recorder.manifest["started"],
+        "minutes": pacer.tick * pacer.period_us / 60e6,
+        "simulated": pacer.array.info.simulated,
+        "stop_reason": ended.stop_reason,
+        "stop_detail": ended.stop_detail,
+    }

@@ -13,7 +13,7 @@ from bioloop.calibration.choice import Channel, spread_out
 from bioloop.calibration.drift import references
 from bioloop.calibration.electrodes import Condition, conditions
 from bioloop.calibration.patterns import Pattern, play_like
-from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, minutes_of, probing
+from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, outcome_of, probing
 from bioloop.calibration.results import Calibration, Reference
 from bioloop.calibration.search import ArtifactsTooLong, Search
 from bioloop.calibration.settings import CalibrationSettings, Stimulus
@@ -80,12 +80,7 @@ def calibrate(
     completed, search = engaged.stop_reason == "completed", procedure.search
     found = procedure.references
     return Calibration(
-        record=directory.absolute(),
-        started=engaged.pacer.recorder.manifest["started"],
-        minutes=minutes_of(engaged),
-        simulated=array.info.simulated,
-        stop_reason=engaged.stop_reason,
-        stop_detail=engaged.stop_detail,
+        **outcome_of(engaged),
         reasons=tuple(procedure.objections or procedure.findings if completed else []),
         baseline=procedure.baseline,
         culture=ledger.culture_id,
