@@ -4,6 +4,7 @@ It takes the culture's own synapses and constants, and restates the dynamics in 
 Stimulation and plasticity are left out.
 """
 
+import os
 import tempfile
 
 import brian2 as b2
@@ -55,6 +56,7 @@ def simulate(dish, duration_s, seed):
     """Every spike's time in seconds and its cell, and the CPU seconds taken without compiling."""
     body, network = dish.body, dish.network
     count, per_cell = network.targets.shape
+    b2.BrianLogger.log_level_error()
     b2.set_device("cpp_standalone", build_on_run=False)
     b2.prefs.core.default_float_dtype = np.float32
     b2.prefs.devices.cpp_standalone.extra_make_args_unix = []
@@ -99,5 +101,8 @@ def simulate(dish, duration_s, seed):
     model = b2.Network(cells, synapses, attempts, plateaus, spikes)
     model.run(duration_s * b2.second, namespace=constants)
     with tempfile.TemporaryDirectory() as folder:
-        b2.device.build(directory=folder, with_output=False)
-        return np.array(spikes.t_, float), np.array(spikes.i), b2.device._last_run_time
+        b2.device.build(directory=folder, run=False)
+        start_s = os.times().children_user
+        b2.device.run(with_output=False)
+        taken_s = os.times().children_user - start_s
+        return np.array(spikes.t_, float), np.array(spikes.i), taken_s

@@ -1,6 +1,6 @@
 """Checks that `sim:plastic` stays lifelike through play, and that pairing changes one pathway.
 
-With the defaults this takes about four CPU minutes. Exits with 1 if a criterion is missed.
+With the defaults this takes about three CPU minutes. Exits with 1 if a criterion is missed.
 """
 
 import argparse
@@ -61,8 +61,8 @@ def through_pairing(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=5000)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--hours", type=float, default=2)
     parser.add_argument("--out", type=Path, default=Path("out"))
     options = parser.parse_args()

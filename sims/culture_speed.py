@@ -13,10 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from bioloop.analysis.measures import measure
-from bioloop.culture.assays import REAL_RANGES, listen, stimulate
+from bioloop.culture.assays import REAL_RANGES, listen
 from bioloop.culture.model import Culture
+from bioloop.culture.parts import REFERENCE_PHASE_US, REFERENCE_UA
 from bioloop.culture.settings import CultureSettings
 from bioloop.culture.wiring import group_by
+from bioloop.rig.signals import Purpose, biphasic
 
 SEEDS = range(1000, 1005)
 # Kind, cells, whether 16 electrodes are pulsed at 40 Hz, and the target in times real time.
@@ -42,20 +44,20 @@ def speed(kind, cells, pulsed, target):
     speeds, bursts = [], []
     for seed in SEEDS:
         culture = Culture(kind, seed, settings=CultureSettings(cells=cells))
-        if pulsed:
-            sites = [culture.geometry.usable[::3][:16]] * 40 * duration_s
-            trials, taken_s = timed(stimulate, culture, sites, 40)
-            recording = trials.without_artifacts()
-        else:
-            recording, taken_s = timed(listen, culture, duration_s)
+        pulses = [
+            biphasic(time_us, site, REFERENCE_UA, REFERENCE_PHASE_US, Purpose.SENSORY)
+            for time_us in range(0, pulsed * duration_s * 1_000_000, 25_000)
+            for site in culture.geometry.usable[::3][:16]
+        ]
+        (times_us, electrodes), taken_s = timed(culture.advance, duration_s * 1_000_000, pulses)
         speeds.append(duration_s / taken_s)
-        bursts.append(measure(*recording).bursts_per_min)
+        bursts.append(measure(times_us / 1e6, electrodes, duration_s).bursts_per_min)
     return {
         "case": f"{kind}, {cells} cells" + ", 16 electrodes at 40 Hz" * pulsed,
         "median_x_real_time": round(np.median(speeds)),
         "slowest_x_real_time": round(min(speeds)),
         "ns_per_cell_step": round(1e6 / cells / np.median(speeds), 2),
-        "bursts_per_min": round(np.median(bursts), 1),
+        "bursts_per_min": None if pulsed else round(np.median(bursts), 1),
         "passed": min(speeds) >= target,
     }
 

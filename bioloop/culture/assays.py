@@ -146,14 +146,16 @@ def strongest_sites(culture: Culture, count: int) -> list[int]:
 def pathway_strength(culture: Culture, source: int, target: int) -> float:
     """The weight from the cells that one site fires to those of another, read from the model.
 
-    It is relative to the weight that those synapses grew with.
+    It is relative to the weight that those synapses grew with. Hubs, which every site reaches, and
+    other cells that both sites fire belong to neither end.
     """
     _, network, contacts, state, _ = culture.dish
     sending, receiving = (
         np.bincount(contacts.axons[site], contacts.reliability[site], len(state.voltage))
-        * ~network.inhibitory
+        * ~(network.inhibitory | network.is_hub)
         for site in (source, target)
     )
+    sending, receiving = sending * (receiving == 0), receiving * (sending == 0)
     share = sending[:, None] * receiving[network.targets]
     return float((share * state.weights).sum() / (share * network.grown_weights).sum())
 
