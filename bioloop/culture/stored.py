@@ -1,8 +1,7 @@
-"""A culture's file: its state as safetensors, with the recipe that regrows the rest."""
+"""A culture's file. It holds the whole dish, so it opens however seeds come to be grown."""
 
 import hashlib
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from bioloop.culture.growth import Dish, grow
-from bioloop.culture.parts import State
+from bioloop.culture.electrodes import Faults
+from bioloop.culture.growth import Dish
+from bioloop.culture.parts import Contacts, Network, Physiology, State
 from bioloop.culture.settings import CultureSettings
 from bioloop.errors import Fault, InputError
 from bioloop.rig.geometry import Geometry
@@ -33,14 +33,16 @@ class Recipe(Settings):
 
 
 def write(path: Path, recipe: Recipe, dish: Dish) -> None:
-    recipe_json = recipe.model_dump_json()
+    arrays = dish.network._asdict() | dish.contacts._asdict() | dish.state._asdict()
+    constants = {"body": dish.body._asdict(), "faults": dish.faults._asdict()}
+    described = json.dumps({"recipe": recipe.model_dump_json(), **constants})
     header = {
         "version": FORMAT_VERSION,
-        "recipe": recipe_json,
-        "wiring": _wiring_digest(dish),
-        "checksum": _checksum(recipe_json, dish.state),
+        "dish": described,
+        "checksum": _checksum(described, arrays),
     }
-    content = safetensors.numpy.save(dish.state._asdict(), {_KEY: json.dumps(header)})
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    content = safetensors.numpy.save(contiguous, {_KEY: json.dumps(header)})
     try:
         write_atomically(path, content)
     except OSError as error:
@@ -52,38 +54,26 @@ def read(path: Path) -> tuple[Recipe, Dish]:
         with safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()[_KEY])
             require_version(header["version"], FORMAT_VERSION, path)
-            state = State(*(file.get_tensor(name).copy() for name in State._fields))
-        recipe = Recipe.model_validate_json(header["recipe"])
-        checksum, wiring = header["checksum"], header["wiring"]
+            arrays = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
+        # The kernel checks no bounds, so nothing damaged may reach it.
+        if header["checksum"] != _checksum(header["dish"], arrays):
+            raise InputError(f"{path} is damaged: its checksum does not match")
+        described = json.loads(header["dish"])
+        return Recipe.model_validate_json(described["recipe"]), Dish(
+            Physiology(**described["body"]),
+            Network(*(arrays[name] for name in Network._fields)),
+            Contacts(*(arrays[name] for name in Contacts._fields)),
+            State(*(arrays[name] for name in State._fields)),
+            Faults(*(tuple(described["faults"][name]) for name in Faults._fields)),
+        )
     except OSError as error:
         raise InputError(f"cannot read culture {path}: {error}") from None
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError, ValidationError):
         raise InputError(f"{path} is not a saved culture, or is cut short") from None
-    if checksum != _checksum(header["recipe"], state):
-        raise InputError(f"{path} is damaged: its checksum does not match")
-    dish = grow(recipe.kind, recipe.seed, recipe.geometry, recipe.settings)
-    # The kernel checks no bounds, so the state must fit the dish. Only the queue can grow.
-    fits = all(
-        found.dtype == grown.dtype and (found.shape == grown.shape or found is state.queue)
-        for found, grown in zip(
-            state._asdict().values(), dish.state._asdict().values(), strict=True
-        )
-    )
-    if wiring != _wiring_digest(dish) or not fits:
-        raise InputError(
-            f"{path} was saved by a version of bioloop or numpy that grows seed {recipe.seed} "
-            "differently; open it with that version"
-        )
-    return recipe, dish._replace(state=state)
 
 
-def _digest(arrays: Iterable[NDArray[Any]]) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-
-
-def _wiring_digest(dish: Dish) -> str:
-    return _digest([dish.network.arrivals, dish.contacts.listeners, dish.contacts.axons])
-
-
-def _checksum(recipe_json: str, state: State) -> str:
-    return _digest([np.frombuffer(recipe_json.encode(), np.uint8), *state])
+def _checksum(described: str, arrays: dict[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(described.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()

@@ -134,11 +134,13 @@ def test_a_spoilt_file_is_refused_with_its_cause(spoil, message, tmp_path):
         Culture.load(path)
 
 
-def test_a_file_from_a_simulator_that_grows_differently_is_refused(tmp_path, monkeypatch):
-    Culture("mature", 0).save(tmp_path / "dish")
+def test_a_file_opens_whole_in_a_simulator_that_grows_differently(tmp_path, monkeypatch):
+    culture = Culture("mature", 0)
+    culture.save(tmp_path / "dish")
     monkeypatch.setattr("bioloop.culture.wiring.EXCITATORY_REACH_UM", 600.0)
-    with pytest.raises(InputError, match="grows seed 0 differently"):
-        Culture.load(tmp_path / "dish")
+    expected = culture.advance(SPAN_US)
+    assert np.array_equal(Culture.load(tmp_path / "dish").advance(SPAN_US), expected)
+    assert not np.array_equal(Culture("mature", 0).advance(SPAN_US), expected)
 
 
 def test_a_missing_file_or_folder_is_named(tmp_path):
