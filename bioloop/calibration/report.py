@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bioloop.calibration.electrodes import FAULTY
+from bioloop.calibration.page import write_page
 from bioloop.calibration.responses import LATENCY_BIN_US
 from bioloop.calibration.results import Calibration
-from bioloop.storage import write_atomically
 
 REPORT = "report.html"
 MAP_SIZE = 440
@@ -18,9 +17,6 @@ DRAWN_CHANCE = 0.1
 
 
 def write_report(calibration: Calibration) -> Path:
-    pages = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
     wiring = calibration.wiring
     roles = {
         electrode: role
@@ -28,7 +24,10 @@ def write_report(calibration: Calibration) -> Path:
         for electrode in getattr(wiring, role, ())
     }
     curves = [site for site in calibration.sites if site.curve]
-    page = pages.get_template(REPORT).render(
+    path = calibration.record / REPORT
+    write_page(
+        path,
+        "calibration/report.html",
         found=calibration,
         wiring=wiring,
         roles=roles,
@@ -38,8 +37,6 @@ def write_report(calibration: Calibration) -> Path:
         most_spikes=max([0.5, *(max(site.curve.spikes) for site in curves if site.curve)]) * 1.15,
         latency_bin_us=LATENCY_BIN_US,
     )
-    path = calibration.record / REPORT
-    write_atomically(path, page.encode(errors="replace"))
     return path
 
 

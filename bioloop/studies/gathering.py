@@ -1,0 +1,117 @@
+"""Finds the sessions that a report is asked for, and which culture and condition each is."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bioloop.errors import InputError
+from bioloop.record.manifest import MANIFEST
+from bioloop.record.session import Session
+from bioloop.storage import culture_folder
+from bioloop.studies.groups import Findings, Member
+from bioloop.studies.methods import dish_of, game_of
+from bioloop.studies.sweep_file import assignment, flattened
+from bioloop.studies.sweep_index import INDEX, read_index
+
+# Settings that tell sittings and dishes apart, not treatments.
+_INCIDENTAL = {
+    "array", "culture", "control", "seed", "minutes", "start_from", "drift_check", "calibration",
+    "limits",
+}  # fmt: skip
+# What says most about who learned comes first in a condition's name.
+_LEADING = ("game", "dish", "control dish", "ppo.decoder_ablation_mode", "frozen")
+_KEYS_IN_A_NAME = 3
+
+
+@dataclass(frozen=True)
+class Gathered:
+    findings: Findings
+    left_out: list[str]
+    """Each with its reason."""
+
+
+def gather(directories: Sequence[Path]) -> Gathered:
+    """A sweep's own conditions, or else one for each distinct set of settings."""
+    if len(directories) == 1 and (directories[0] / INDEX).is_file():
+        index = read_index(directories[0])
+        return Gathered(index.findings(directories[0]), index.missing(directories[0]))
+    sessions: dict[tuple[str, str, int], Session] = {}
+    left_out = []
+    for directory in directories:
+        for session in _sessions_in(directory):
+            manifest = session.manifest
+            identity = manifest["started"], manifest["array"]["name"], manifest["settings"]["seed"]
+            if identity in sessions:
+                left_out.append(f"{session.directory}: it was given twice, or is a copy")
+            elif not session.ticks.num_rows:
+                left_out.append(f"{session.directory}: it stopped before its first tick")
+            else:
+                sessions[identity] = Session(session.directory)
+    if not sessions:
+        raise InputError(f"there is nothing to report: {'; '.join(left_out)}")
+    return Gathered(_by_settings(list(sessions.values())), left_out)
+
+
+def _sessions_in(directory: Path) -> list[Session]:
+    if (directory / INDEX).is_file():
+        return [Session(folder) for folder in read_index(directory).finished(directory)]
+    if (directory / MANIFEST).exists() or not directory.is_dir():
+        session = Session(directory)
+        if (kind := session.manifest["kind"]) != "session":
+            raise InputError(f"{directory} is the record of a {kind}, not of a session of play")
+        return [session]
+    records = [Session(path.parent) for path in sorted(directory.glob(f"[!.]*/{MANIFEST}"))]
+    if sessions := [record for record in records if record.manifest["kind"] == "session"]:
+        return sessions
+    raise InputError(f"{directory} is not a bioloop session or sweep, and holds no session")
+
+
+def _by_settings(sessions: list[Session]) -> Findings:
+    treatments: dict[str, dict[str, Any]] = {}
+    members, cultures = defaultdict(list), dict[Path, str]()
+    for session in sessions:
+        treatment = dict(_treatment(session))
+        key = json.dumps(treatment, sort_keys=True)
+        treatments[key] = treatment
+        # Spellings of one id are one culture, and a simulated dish with no id is its seed.
+        name = session.manifest["culture"] or session.manifest["array"]["name"]
+        identity = culture_folder(name) if session.manifest["culture"] else Path(name)
+        members[key].append(
+            Member.of(Session(session.directory), cultures.setdefault(identity, name))
+        )
+    names = dict(zip(treatments, _names(list(treatments.values())), strict=True))
+    firsts: dict[str, str] = {}
+    against = {}
+    for key, name in names.items():
+        first = firsts.setdefault(treatments[key]["game"], name)
+        against[name] = None if first == name else first
+    return Findings.of({names[key]: group for key, group in members.items()}, against)
+
+
+def _treatment(session: Session) -> Iterator[tuple[str, Any]]:
+    manifest = session.manifest
+    settings, kind = manifest["settings"], re.match(r"sim:\w+", manifest["array"]["name"])
+    kept = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    yield from flattened(kept | {"driver": settings["driver"] if kind else {}})
+    yield from flattened({"own": manifest["own_parts"]})
+    yield "game", game_of(settings)
+    yield "dish", kind[0] if kind else dish_of(session)
+    yield "control dish", bool(manifest["control"])
+    yield "earlier weights", "from" in manifest["pretraining"]
+
+
+def _names(treatments: list[dict[str, Any]]) -> list[str]:
+    """The first is the reference; each other one is named by how it differs from that."""
+    first, names = treatments[0], []
+    for treatment in treatments:
+        keys = dict.fromkeys([*_LEADING, *treatment, *first])
+        changed = [key for key in keys if treatment.get(key) != first.get(key)]
+        words = [assignment(key, treatment.get(key)) for key in changed[:_KEYS_IN_A_NAME]]
+        words += [f"and {len(changed) - len(words)} more"] * (len(changed) > len(words))
+        name = ", ".join(words) or f"{first['game']} on {first['dish']}"
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    return names

@@ -1,0 +1,179 @@
+"""Sessions gathered into conditions, and conditions compared with the culture as the unit."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from math import inf
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import pyarrow.compute as pc
+
+from bioloop.record.session import Session
+from bioloop.studies.methods import counted, game_of
+from bioloop.studies.scores import MEASURES, NAMES, Measure, Scores, shown, usual_measure
+from bioloop.studies.statistics import MAX_CULTURES, POWER, Comparison, Estimate, compare, estimate
+
+
+@dataclass(frozen=True)
+class Member:
+    """What a group needs of one session, without its spikes and pulses."""
+
+    directory: Path
+    culture: str
+    game: str
+    scores: Scores
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, session: Session, culture: str) -> Self:
+        manifest, scores = session.manifest, Scores.of(session)
+        statuses = {
+            row["values"]: row["counts"]
+            for row in pc.value_counts(session.ticks["status"]).to_pylist()
+        }
+        facts = {
+            "array": manifest["array"]["name"],
+            "simulated": manifest["simulated"],
+            "seed": manifest["settings"]["seed"],
+            "stop_reason": session.stop_reason,
+            "play_minutes": scores.minutes,
+            **{measure: scores.series[measure].mean() for measure in MEASURES},
+            "balls": len(scores.series["hit_rate"].values),
+            "episodes": len(scores.series["mean_score"].values),
+            "ticks": session.ticks.num_rows,
+            "late_ticks": statuses.get("late", 0) + statuses.get("skipped", 0),
+            "lost_ticks": statuses.get("lost", 0),
+            "refused_ticks": statuses.get("refused", 0),
+            "updates": session.events_of("update").num_rows,
+            "max_dose_nc": manifest.get("summary", {}).get("max_dose_nc"),
+        }
+        return cls(session.directory, culture, game_of(manifest["settings"]), scores, facts)
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    members: Sequence[Member]
+    measure: Measure
+    against: str | None
+    """The condition that it is compared with."""
+
+    def by_culture(self, value: Callable[[Scores], float | None]) -> dict[str, float]:
+        """Each culture's mean over its sessions, so that playing more often adds no weight."""
+        found = defaultdict(list)
+        for member in self.members:
+            if (one := value(member.scores)) is not None:
+                found[member.culture].append(one)
+        return {culture: fmean(values) for culture, values in found.items()}
+
+    def scores_between(self, start_minutes: float, end_minutes: float) -> dict[str, float]:
+        return self.by_culture(
+            lambda one: one.series[self.measure].mean(start_minutes, end_minutes)
+        )
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return self.scores_between(0, inf)
+
+    @property
+    def score(self) -> Estimate:
+        return estimate(self.scores.values())
+
+    @property
+    def change(self) -> Estimate:
+        return estimate(self.by_culture(lambda scores: scores.change(self.measure)).values())
+
+
+@dataclass(frozen=True)
+class Findings:
+    conditions: list[Condition]
+    comparisons: list[tuple[Condition, Comparison]]
+    effect: float | None
+
+    @classmethod
+    def of(
+        cls,
+        members: Mapping[str, Sequence[Member]],
+        against: Mapping[str, str | None],
+        measure: Measure | None = None,
+        effect: float | None = None,
+    ) -> Self:
+        """Each game has one measure, and only conditions of one game are compared."""
+        played = {name: group for name, group in members.items() if group}
+        by_game = defaultdict(list)
+        for group in played.values():
+            by_game[group[0].game] += [member.scores for member in group]
+        conditions = {
+            name: Condition(
+                name, group, measure or usual_measure(by_game[group[0].game]), against[name]
+            )
+            for name, group in played.items()
+        }
+        comparisons = [
+            (ours, compare(ours.scores, theirs.scores, effect))
+            for ours in conditions.values()
+            if (theirs := conditions.get(ours.against or ""))
+            and theirs.members[0].game == ours.members[0].game
+        ]
+        return cls(list(conditions.values()), comparisons, effect)
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """The rows of the CSV files and of `--json`."""
+        return {
+            "sessions": [
+                {"condition": condition.name, "culture": member.culture}
+                | member.facts
+                | {"directory": str(member.directory)}
+                for condition in self.conditions
+                for member in condition.members
+            ],
+            "cultures": [
+                {"condition": c.name, "culture": culture, "measure": c.measure, "value": value}
+                for c in self.conditions
+                for culture, value in c.scores.items()
+            ],
+            "conditions": [
+                {"condition": c.name, "measure": c.measure, "sessions": len(c.members)}
+                | asdict(c.score)
+                | {f"change_{key}": value for key, value in asdict(c.change).items()}
+                for c in self.conditions
+            ],
+            "comparisons": [
+                {"condition": c.name, "against": c.against, "measure": c.measure}
+                | asdict(found)
+                | {"sentence": self.sentence(c, found)}
+                for c, found in self.comparisons
+            ],
+        }
+
+    def sentence(self, condition: Condition, found: Comparison) -> str:
+        measure = condition.measure
+        start = f"{condition.name} against {condition.against}, {NAMES[measure]}: "
+        unit = "" if found.paired else " in the smaller group"
+        size = f"{counted(found.cultures, 'paired culture' if found.paired else 'culture')}{unit}"
+        if found.cultures < 2:
+            return f"{start}not enough data, with {size}. An interval needs two."
+        start += shown(found.difference, measure, difference=True)
+        if found.low is None or found.high is None:
+            return f"{start} on all of {size}. Without any spread there is no interval."
+        verdict = "they differ" if found.low * found.high > 0 else "no difference is shown"
+        ends = interval_text((found.low, found.high), measure, difference=True)
+        needed, cautious = (
+            f"{count:,}" if count else f"over {MAX_CULTURES:,}"
+            for count in (found.cultures_needed, found.cultures_needed_cautious)
+        )
+        effect = shown(found.effect, measure, difference=True).lstrip("+")
+        return (
+            f"{start} (95% interval {ends}; {size}), so {verdict}. Finding "
+            f"{f'a difference of {effect}' if self.effect else 'the difference seen here'} in "
+            f"{POWER:.0%} of studies takes {needed} cultures "
+            f"{'that each play both' if found.paired else 'in each group'}"
+            + (f", or {cautious} to allow for an uncertain spread." if cautious != needed else ".")
+        )
+
+
+def interval_text(ends: Iterable[float | None], measure: str, difference: bool = False) -> str:
+    low, high = (shown(end, measure, difference) for end in ends)
+    return "needs two cultures" if low == "–" else f"{low.removesuffix(' points')} to {high}"

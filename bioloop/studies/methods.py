@@ -1,0 +1,210 @@
+"""A session in words, from its record: what was done, and what it can show about who learned."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bioloop.record.session import Session
+
+_ABLATIONS = {
+    "zero": "zeros",
+    "random": "random numbers",
+    "shuffled": "the counts of a random earlier tick",
+}
+_PRETRAINING = {"teacher": "to imitate a teacher", "reward": "on the game's reward"}
+_WITHOUT_SIGNAL = {
+    "unresponsive": "This simulated dish ignores pulses",
+    "empty": "This simulated dish has no cells",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a score may be credited to."""
+
+    headline: str
+    points: tuple[str, ...]
+
+
+def game_of(settings: dict[str, Any]) -> str:
+    if settings["game"] == "doom":
+        return f"DOOM ({settings['doom']['scenario']})"
+    if settings["game"] == "gym":
+        return str(settings["gym"]["id"])
+    return "Pong" if settings["game"] == "pong" else "a game given from Python"
+
+
+def dish_of(session: Session) -> str:
+    array = session.manifest["array"]["name"]
+    if array.lower().startswith("replay:"):
+        return "a replayed recording"
+    return "a simulated culture" if session.manifest["simulated"] else "a live culture"
+
+
+def who_learned(session: Session) -> Reading:
+    manifest = session.manifest
+    trained, controls = _training(session), _controls(session)
+    points = [*controls, *trained]
+    if not trained:
+        points.append("The encoder and the decoder were not trained, before or during play.")
+    if controls:
+        headline = "This is a control, not a test of learning."
+        points.append("Compare its score with that of the same software on an intact culture.")
+    elif trained:
+        headline = "The software was trained. The score does not show that the culture learned."
+    else:
+        headline = "No software was trained. That alone does not show that the culture learned."
+    if not controls:
+        points += [
+            "Whether play depends on the culture's spikes takes a comparison with a control: "
+            "ppo.decoder_ablation_mode, or a dish without cells.",
+            "Whether the culture changed because of feedback takes fixed software and a group of "
+            "cultures, with and without feedback. Scores also move with drift and fatigue.",
+        ]
+    if manifest["settings"]["ppo"]["center_spike_features"] and _is_network(manifest, "decoder"):
+        points.append("The decoder's running mean of counts adapts even while weights are fixed.")
+    if dish_of(session) == "a simulated culture":
+        points.append("The culture is simulated: this describes the model, not living cells.")
+    return Reading(headline, tuple(points))
+
+
+def methods(session: Session) -> str:
+    manifest, geometry = session.manifest, session.geometry
+    settings, wiring, limits = manifest["settings"], manifest["wiring"], manifest["limits"]
+    clock = "virtual" if manifest["array"]["virtual_time"] else "real"
+    contacts = f" ({geometry.material}, {geometry.area_um2:g} µm²)" if geometry.area_um2 else ""
+    sentences = [
+        f"{dish_of(session).capitalize()} on an array of {geometry.count} electrodes{contacts} "
+        f"played {game_of(settings)} for "
+        f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.3g} minutes of {clock} time, "
+        f"at {1e6 / manifest['period_us']:.4g} ticks a second, with "
+        f"{manifest['lead_us'] / 1000:g} ms from the end of a count to the next pulses.",
+        f"{_encoder(manifest)} set biphasic, negative-first pulses "
+        f"({wiring['phase_us']} µs a phase, {min(wiring['min_amplitudes_ua']):g}–"
+        f"{max(wiring['max_amplitudes_ua']):g} µA, {manifest['min_frequency_hz']:g}–"
+        f"{manifest['max_frequency_hz']:g} Hz) on {len(wiring['encoding'])} electrodes.",
+        f"Threshold crossings on {len(wiring['readout'])} other electrodes were counted from "
+        f"{wiring['blank_us'] / 1000:g} to {wiring['count_until_us'] / 1000:g} ms into each "
+        f"{wiring['slot_us'] / 1000:g} ms slot, whether or not it held a pulse, and "
+        f"{_decoder(manifest)} chose among {manifest['game_sizes']['actions']} actions.",
+        *_controls(session),
+        *_feedback(manifest),
+        *(_training(session) or ["Neither encoder nor decoder was trained."]),
+        f"Stimulation was limited to {limits['amplitude_ua']:g} µA and "
+        f"{limits['charge_per_phase_nc']:g} nC a phase, {limits['dose_per_minute_nc']:g} nC a "
+        f"minute on an electrode, and {limits['daily_minutes']:g} minutes a day.",
+    ]
+    if (days := len(session.recorded_spans_s)) > 1:
+        sentences.append(f"Play was spread over {days} simulated days, with a day's rest between.")
+    sentences.append(f"The software was bioloop {manifest['versions']['bioloop']}.")
+    return " ".join(sentences)
+
+
+def _is_network(manifest: dict[str, Any], part: str) -> bool:
+    return bool(manifest["settings"]["fixed"][part] == "off")
+
+
+def _controls(session: Session) -> list[str]:
+    manifest, found = session.manifest, []
+    if fed := _ABLATIONS.get(manifest["settings"]["ppo"]["decoder_ablation_mode"]):
+        found.append(f"The decoder was given {fed} in place of the culture's response.")
+    if manifest["control"]:
+        found.append(
+            f"The dish played with the calibration and any weights of culture "
+            f"{manifest['control']}."
+        )
+    driver, _, rest = manifest["array"]["name"].lower().partition(":")
+    kind = rest.partition(":")[0] if driver == "sim" else ""
+    if driver == "replay":
+        found.append("The spikes came from a recording, which cannot respond to pulses.")
+    elif kind in _WITHOUT_SIGNAL:
+        found.append(f"{_WITHOUT_SIGNAL[kind]}, so it cannot carry the game to the decoder.")
+    elif kind == "blocked":
+        found.append("This simulated dish has no working synapses, so it can only relay pulses.")
+    return found
+
+
+def _training(session: Session) -> list[str]:
+    manifest, found = session.manifest, []
+    ppo, origin = manifest["settings"]["ppo"], manifest["pretraining"]
+    trainable = {"encoder": ppo["encoder_trainable"], "decoder": not ppo["decoder_freeze_weights"]}
+    parts = " and ".join(
+        part for part in trainable if trainable[part] and _is_network(manifest, part)
+    )
+    if "from" in origin:
+        found.append("The weights came from an earlier session, with whatever training it had.")
+    if aim := _PRETRAINING.get(origin["method"]):
+        found.append(
+            f"Before play, the software was trained {aim}, through a statistical model fitted to "
+            "a culture's responses."
+        )
+    if updates := session.events_of("update").num_rows:
+        found.append(
+            f"During play, PPO updated the {parts} {counted(updates, 'time')} (every "
+            f"{ppo['steps_per_update']} decoded ticks, discount {ppo['gamma']:g})."
+        )
+    elif found:
+        found.append("The weights did not change during play.")
+    if own := [part for part in ("encoder", "decoder") if part in manifest["own_parts"]]:
+        found.append(
+            f"The record cannot say how your own {' and '.join(own)} was trained, so it counts "
+            "as trained software."
+        )
+    return found
+
+
+def _encoder(manifest: dict[str, Any]) -> str:
+    ppo, rule = manifest["settings"]["ppo"], manifest["settings"]["fixed"]["encoder"]
+    if rule == "own":
+        return f"The user's encoder {manifest['own_parts']['encoder']}"
+    if rule != "off":
+        return f"A fixed {rule.replace('_', ' and ')} code"
+    sizes = manifest["game_sizes"]
+    inputs = ["state"] * bool(ppo["encoder_use_scalars"] and sizes["scalars"])
+    inputs += ["picture"] * any(sizes["frame"])
+    return f"A neural network that read the game's {' and '.join(inputs)}"
+
+
+def _decoder(manifest: dict[str, Any]) -> str:
+    ppo, rule = manifest["settings"]["ppo"], manifest["settings"]["fixed"]["decoder"]
+    if rule == "own":
+        return f"the user's decoder {manifest['own_parts']['decoder']}"
+    if rule != "off":
+        return "a fixed comparison of two regions"
+    kind = "multilayer" if ppo["decoder_use_mlp"] else "linear"
+    return f"a {kind} decoder {'without' if ppo['decoder_zero_bias'] else 'with'} bias"
+
+
+def _feedback(manifest: dict[str, Any]) -> list[str]:
+    feedback, wiring = manifest["settings"]["feedback"], manifest["wiring"]
+    # Every game but Pong has this default trigger and no hits to answer.
+    answers_balls = feedback["trigger"] == "hit_miss" and manifest["settings"]["game"] in (
+        "pong",
+        "own",
+    )
+    causes = {
+        "reward": [f"rewards further than {feedback['reward_threshold']:g} from zero"],
+        "event": [name for name, burst in feedback["events"].items() if burst["pulses"]],
+        "own": ["what the user's own rule chose"],
+    }.get(feedback["trigger"], []) + ["the end of each episode"] * feedback["episodes"]
+    if not feedback["enabled"] or not (answers_balls or causes):
+        return ["No feedback was given."]
+    found = [
+        f"Feedback went to {counted(len(wiring['feedback']), 'further electrode')}, at up to "
+        f"{wiring['feedback_amplitude_ua']:g} µA."
+    ]
+    if answers_balls:
+        found.append(
+            f"A hit was followed by {feedback['hit_ms']:g} ms of pulses at "
+            f"{feedback['hit_hz']:g} Hz, and a miss by {feedback['miss_ms']:g} ms of pulses at "
+            f"random times and sites, at a mean of {feedback['miss_hz']:g} Hz."
+        )
+    if causes:
+        scaled = ", scaled by surprise," * (
+            feedback["surprise_scaling"] and feedback["trigger"] != "own"
+        )
+        found.append(f"Bursts{scaled} answered {', '.join(causes)}.")
+    return found
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

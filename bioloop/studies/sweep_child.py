@@ -1,0 +1,69 @@
+"""The process that plays a sweep's runs, one after another, so that torch is loaded once."""
+
+import json
+import os
+import queue
+import shutil
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import bioloop
+from bioloop.errors import Fault, InputError
+from bioloop.session.observer import Observer
+from bioloop.session.run import make_request, run_request
+from bioloop.storage import using_home
+from bioloop.studies.sweep_workers import RECORD
+from bioloop.worker import Channel, ChannelClosed
+
+
+class _Quiet(Observer):
+    def notice(self, text: str) -> None:
+        """What a notice says is in the record too."""
+
+
+def _play(job: dict[str, Any], folder: Path) -> str:
+    """Why the run failed, or nothing. All that it recorded ends up in one folder."""
+    if job["version"] != bioloop.__version__:
+        return f"the worker has bioloop {bioloop.__version__}, and the sweep {job['version']}"
+    try:
+        with using_home(folder):
+            request = make_request(job["session"], job["settings"], None, False)
+            summary = run_request(request, True, folder / RECORD, False, _Quiet())
+    except Exception as error:  # Whatever it is, it must cost this run alone.
+        return str(error) if isinstance(error, InputError | Fault) else repr(error)
+    for calibration in folder.glob("sessions/*-calibration"):
+        calibration.rename(summary.directory / "calibration")
+    if not summary.completed:
+        return f"{summary.stop_reason}: {summary.stop_detail}"
+    return summary.learner_failure or ""
+
+
+def _listen(channel: Channel, jobs: "queue.SimpleQueue[dict[str, Any] | None]") -> None:
+    """A run must not outlive its sweep, even one that was killed."""
+    with suppress(ChannelClosed):
+        while True:
+            jobs.put(json.loads(channel.take(None)))
+    jobs.put(None)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    channel, jobs = Channel.to_parent(), queue.SimpleQueue[dict[str, Any] | None]()
+    # As an exception, so that the helper processes end and the scratch folder goes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = None
+    with suppress(ChannelClosed, KeyboardInterrupt):
+        threading.Thread(target=_listen, args=(channel, jobs), daemon=True).start()
+        while job := jobs.get():
+            folder = Path(job["folder"])
+            channel.post({"failure": _play(job, folder)}, wait=True)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()
