@@ -74,16 +74,16 @@ class Prober:
 
     def _exchange(self, pulses: list[Pulse]) -> tuple[int, Reply]:
         pacer, start_us = self._pacer, self._pacer.time_us
-        pacer.send(() if pacer.overdue() else pulses)
-        if self._progress:  # Between command and reply, where it cannot make a tick late.
-            self._progress(self._stage, min(self._done_s, self._planned_s), self._planned_s)
-        reply = pacer.receive()
-        pacer.check(reply)
+        reply = pacer.exchange(pulses, self._report_progress)
         if self._watch and reply.status is not Status.LOST:
             monitor, binner = self._watch
             counts = binner.count(reply.spikes, start_us, pacer.time_us)
             monitor.add(2 * counts, pacer.period_us)
         return start_us, reply
+
+    def _report_progress(self) -> None:
+        if self._progress:
+            self._progress(self._stage, min(self._done_s, self._planned_s), self._planned_s)
 
     def _tabulate(self, slots_us: range, replies: list[tuple[int, Reply]]) -> Trials:
         unknown_us, pulses = [], list[Pulse]()

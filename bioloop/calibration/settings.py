@@ -11,6 +11,7 @@ from bioloop.errors import InputError
 from bioloop.rig.array import Array
 from bioloop.rig.limits import electrode_capacity_nc
 from bioloop.rig.signals import Purpose, biphasic
+from bioloop.rig.slots import slot_us_for
 from bioloop.settings import Settings
 
 TICK_US = 100_000
@@ -33,7 +34,7 @@ class CalibrationSettings(Settings):
     min_amplitude_ua: float = Field(default=1.0, gt=0, le=3)
     """The weakest pulse."""
     max_amplitude_ua: float = Field(default=2.5, gt=0, le=3)
-    """The strongest pulse. A lower safety limit takes its place."""
+    """The strongest pulse. Left at its default, it gives way to a lower safety limit."""
     min_frequency_hz: float = Field(default=4, ge=0, le=100)
     """The lowest pulse rate in play."""
     max_frequency_hz: float = Field(default=40, ge=5, le=100)
@@ -66,14 +67,23 @@ class Stimulus:
     @classmethod
     def on(cls, array: Array, settings: CalibrationSettings) -> Self:
         device, limits = array.info.capabilities, array.limits
-        slot_us = math.ceil(1e6 / settings.max_frequency_hz)
-        slot_us += -slot_us % device.time_step_us
+        slot_us = slot_us_for(settings.max_frequency_hz, device.time_step_us)
         if settings.max_frequency_hz > limits.pulse_rate_hz:
             raise InputError(
                 f"calibration.max_frequency_hz is {settings.max_frequency_hz:g}; allowed: up to "
                 f"limits.pulse_rate_hz, {limits.pulse_rate_hz:g}"
             )
         phase_us = device.rounded(biphasic(0, 0, 1, settings.phase_us, Purpose.PROBE)).first_us
+        chosen = {
+            name
+            for name, field in type(settings).model_fields.items()
+            if getattr(settings, name) != field.default
+        }
+        if "phase_us" in chosen and phase_us != settings.phase_us:
+            raise InputError(
+                f"calibration.phase_us is {settings.phase_us}; allowed on this array: multiples "
+                f"of {device.phase_step_us}"
+            )
         if not 0 < phase_us <= limits.phase_us:
             raise InputError(
                 f"calibration.phase_us comes to {phase_us} µs on this array; allowed: "
@@ -88,6 +98,11 @@ class Stimulus:
             "the electrodes' charge density": electrode_capacity_nc(array.info.geometry) * per_nc,
         }
         ceiling, step_ua = min(ceilings_ua, key=ceilings_ua.__getitem__), device.current_step_ua
+        if "max_amplitude_ua" in chosen and ceilings_ua[ceiling] < settings.max_amplitude_ua - 1e-9:
+            raise InputError(
+                f"calibration.max_amplitude_ua is {settings.max_amplitude_ua:g}; allowed: up to "
+                f"{ceilings_ua[ceiling]:.3g} ({ceiling})"
+            )
         fewest = math.ceil(round(settings.min_amplitude_ua / step_ua, 6))
         most = math.floor(round(ceilings_ua[ceiling] / step_ua, 6))
         if most < fewest:

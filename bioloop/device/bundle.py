@@ -12,6 +12,7 @@ _SOURCES = (
     "__init__",
     "errors",
     "overrides",
+    "running",
     "storage",
     "rig/*",
     "protocol/*",

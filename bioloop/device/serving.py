@@ -4,11 +4,10 @@ import gc
 import hashlib
 import json
 import os
-import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,9 +19,9 @@ from bioloop.device.guarded import GuardedArray
 from bioloop.errors import InputError
 from bioloop.protocol.link import Link
 from bioloop.protocol.zeromq import DeviceLink, Endpoint, keys_for
-from bioloop.rig.clock import Interrupted
 from bioloop.rig.driver import ArrayInfo
 from bioloop.rig.limits import Limits
+from bioloop.running import Stoppable, StopRequest
 from bioloop.storage import culture_folder, home
 
 T = TypeVar("T")
@@ -67,17 +66,6 @@ def _build(kind: type[T], group: str, values: dict[str, Any]) -> T:
             wanted = "a whole number" if whole else "a number"
             raise InputError(f"{group}.{key} is {value!r}; allowed: {wanted}")
     return kind(**values)
-
-
-@contextmanager
-def _stop_signals() -> Iterator[Interrupted]:
-    caught: list[int] = []
-    with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                previous = signal.signal(number, lambda received, _: caught.append(received))
-                restore.callback(signal.signal, number, previous)
-        yield lambda: bool(caught)
 
 
 def _open_link(options: ServeOptions, scheme: str) -> Link:
@@ -130,7 +118,8 @@ def serve(options: ServeOptions) -> dict[str, object]:
     groups = ["driver", "limits", *(["bridge"] if scheme == "udp" else [])]
     settings = group_settings(options.settings, groups)
     limits = _build(Limits, "limits", settings["limits"])
-    with _stop_signals() as interrupted, ExitStack() as stack:
+    with StopRequest() as stop, Stoppable(), ExitStack() as stack:
+        interrupted = stop.requested
         # The link comes first, so that a wrong address never touches the device.
         link = (
             None if scheme == "udp" else stack.enter_context(closing(_open_link(options, scheme)))

@@ -9,10 +9,11 @@ from typing import Any
 
 from bioloop.errors import Fault
 from bioloop.loop.pacer import Pacer
-from bioloop.loop.stop import Stop, StopRequest
+from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
 from bioloop.rig.array import Array
+from bioloop.running import StopRequest
 
 
 @dataclass
@@ -60,6 +61,10 @@ def engage(
                 if engagement.on_stopped:
                     engagement.on_stopped()
                 _close(recorder, engagement)
+    # A signal that came while the record closed must still stop whatever was to follow.
+    if stop.received and engagement.stop_reason == "completed":
+        late = Stop.by(stop.received)
+        engagement.stop_reason, engagement.stop_detail = late.reason, str(late)
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """Ticks on the array's clock: one command out and one reply back, both recorded."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bioloop.loop.allowance import Allowance
-from bioloop.loop.stop import Stop, StopRequest
+from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
 from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.signals import Command, Pulse, Reply, Status
+from bioloop.running import StopRequest
 
 DEFAULT_LEAD_US = 5_000
 # The host's share of the lead, beyond the notice that the device needs.
@@ -90,7 +91,7 @@ class Pacer:
         return self._skipped
 
     def send(self, pulses: Sequence[Pulse] = ()) -> None:
-        self._stop.raise_if_requested()
+        self._stop_if_asked()
         assert self._allowance, "start() comes first"
         self._allowance.cover(self.time_us, pulses)
         start_us, end_us = self.window_us
@@ -99,7 +100,7 @@ class Pacer:
     def receive(self) -> Reply:
         """Wait for the tick to end, and move on to the next."""
         while (reply := self.array.receive(self._stop.requested)) is None:
-            self._stop.raise_if_requested()
+            self._stop_if_asked()
         if self._skipped and reply.status is Status.OK:
             reply = reply._replace(status=Status.SKIPPED)
         self._skipped = False
@@ -134,10 +135,14 @@ class Pacer:
             cause = reply.reason or "the host cannot keep up with the tick rate"
             raise Stop(reason, f"no usable tick for {MAX_OUTAGE_US / 1e6:g} s: {cause}")
 
-    def exchange(self, pulses: Sequence[Pulse] = ()) -> Reply:
-        """One whole tick, for callers with nothing to do in the middle of it."""
+    def exchange(
+        self, pulses: Sequence[Pulse] = (), meanwhile: Callable[[], None] | None = None
+    ) -> Reply:
+        """One whole tick. `meanwhile` runs between command and reply, where there is time."""
         self.send(() if self.overdue() else pulses)
         self.recorder.flush_if_due()
+        if meanwhile:
+            meanwhile()
         reply = self.receive()
         self.check(reply)
         return reply
@@ -163,6 +168,10 @@ class Pacer:
                 self.recorder.add_event(end_us, self.tick, "recording_ended")
             finally:
                 allowance.settle()
+
+    def _stop_if_asked(self) -> None:
+        if self._stop.received:
+            raise Stop.by(self._stop.received)
 
     def _record(self, reply: Reply) -> None:
         self.recorder.add_reply(reply)

@@ -57,8 +57,8 @@ class DoseLedger:
     def minutes_left(self, limits: Limits) -> float:
         return max(0, limits.daily_minutes - self.minutes_used())
 
-    def require(self, minutes: float, limits: Limits) -> None:
-        left = self.minutes_left(limits)
+    def require(self, minutes: float, limits: Limits, after_minutes: float = 0) -> None:
+        left = max(0, self.minutes_left(limits) - after_minutes)
         if minutes > left:
             raise InputError(
                 f"{minutes:g} minutes would pass the daily limit: the culture has had "

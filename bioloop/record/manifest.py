@@ -1,6 +1,7 @@
 """A record's folder, and the `session.json` that says what it holds."""
 
 import json
+import os
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -29,6 +30,9 @@ def versions() -> dict[str, str]:
 def check_unused(out: Path) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder; name a new one")
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(f"cannot record in {out}: {nearest} is not a folder that you may write in")
 
 
 def new_directory(name: str, out: Path | None = None) -> Path:

@@ -25,7 +25,7 @@ class Status(IntEnum):
     SKIPPED = 2
     """The loop woke too late to use the tick, and sent no pulses."""
     LATE = 3
-    """The command reached the array after its window had begun, and was dropped whole."""
+    """The command missed its window and was dropped whole, or a pulse went out off its time."""
     LOST = 4
     """No complete reply came in time. The window's spikes are unknown, which is not silence."""
     REFUSED = 5

@@ -4,6 +4,7 @@ Every slot is blanked whether or not it held a pulse. Blanking only the pulses r
 make the counting time depend on the stimulus, and training finds that leak by itself.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioloop.rig.signals import Spikes
+
+
+def slot_us_for(max_frequency_hz: float, time_step_us: int) -> int:
+    """Whole time steps, rounded up, so that one pulse a slot never passes the frequency."""
+    return math.ceil(round(1e6 / max_frequency_hz / time_step_us, 6)) * time_step_us
 
 
 @dataclass(frozen=True)

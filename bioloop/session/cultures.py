@@ -16,11 +16,11 @@ from bioloop.calibration.report import write_report
 from bioloop.calibration.results import Calibration, DriftCheck
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.errors import InputError
-from bioloop.loop.stop import Stoppable
 from bioloop.record.dose import DAY_S, DoseLedger
 from bioloop.record.manifest import check_unused, new_directory
 from bioloop.rig.array import Array
 from bioloop.rig.limits import Limits
+from bioloop.running import Stoppable
 from bioloop.session.arrays import open_array
 from bioloop.settings import Settings, parse
 from bioloop.storage import Claim, culture_folder

@@ -1,9 +1,11 @@
 """What is known of the dish before play: from its profile, a calibration or an earlier session."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bioloop.arrays.recording import RecordedTissue
+from bioloop.calibration import drift
 from bioloop.calibration.display import STAGE_NAMES
 from bioloop.calibration.prober import Progress
 from bioloop.calibration.profile import Profile
@@ -26,6 +28,7 @@ from bioloop.session.request import Request
 # The twin is refitted with this many of the latest sessions since the calibration.
 _SESSIONS_FOR_TWIN = 2
 _LISTEN_TICKS = 250
+_PREPARATION_MINUTES = 2
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,17 @@ class Footing:
     provenance: dict[str, Any] = field(default_factory=dict)
 
 
-def find_footing(dish: Dish, request: Request, seed: int, observer: Observer) -> Footing:
-    """Every path checks the settings against the limits before its first pulse."""
+def find_footing(
+    dish: Dish,
+    request: Request,
+    seed: int,
+    observer: Observer,
+    vet: Callable[[Footing], None] = lambda _: None,
+) -> Footing:
+    """Every path checks the settings against the limits before its first pulse.
+
+    `vet` is the caller's chance to refuse, before a drift check spends the culture's time.
+    """
     settings, resumed = request.settings, request.resumed
 
     def progress(stage: str, done_s: float, total_s: float) -> None:
@@ -55,9 +67,11 @@ def find_footing(dish: Dish, request: Request, seed: int, observer: Observer) ->
     if isinstance(tissue, RecordedTissue):
         return _from_recording(dish, request, tissue)
     if settings.control:
-        return _as_control(dish, request, Profile.load(settings.control), progress)
+        return _as_control(dish, request, Profile.load(settings.control), progress, observer)
     if dish.profile and (calibration or not dish.array.info.simulated):
-        return _from_profile(dish, request, dish.profile, seed, progress, observer)
+        footing = _from_profile(dish, request, dish.profile)
+        vet(footing)
+        return _checked_for_drift(dish, request, footing, seed, progress, observer)
     request.refuse("on a culture without a profile", "drift_check")
     if resumed:
         return _from_earlier_session(dish, request, resumed, progress)
@@ -80,13 +94,30 @@ def _plan(dish: Dish, request: Request, wiring: Wiring, calibrated: CalibrationS
             f"{shortest_blank_us / 1000:g}, where this culture's artifacts end"
         )
     if not info.virtual_time:
-        if settings.minutes > dish.array.limits.session_minutes:
-            raise InputError(
-                f"minutes is {settings.minutes:g}; allowed in real time: up to "
-                f"{dish.array.limits.session_minutes:g} (limits.session_minutes)"
-            )
-        dish.ledger.require(settings.minutes, dish.array.limits)
+        _require_time(dish, settings.minutes, 0)
     return plan
+
+
+def _require_time(dish: Dish, minutes: float, check_minutes: float) -> None:
+    limits = dish.array.limits
+    # On a device, the session's clock runs from the check's first pulse, on through pretraining.
+    before = check_minutes + _PREPARATION_MINUTES if check_minutes and not dish.in_process else 0
+    if minutes + before > limits.session_minutes:
+        less = f", less {before:.1f} for the drift check and pretraining" if before else ""
+        raise InputError(
+            f"minutes is {minutes:g}; allowed in real time: up to "
+            f"{max(0, limits.session_minutes - before) * 10 // 1 / 10:g} "
+            f"(limits.session_minutes{less})"
+        )
+    dish.ledger.require(minutes, limits, after_minutes=check_minutes)
+
+
+def _is_gentler(played: Wiring, calibrated: Wiring) -> bool:
+    """Whether the calibration's pulses go beyond this session's, in any way on any site."""
+    highest_ua = dict(zip(played.encoding, played.max_amplitudes_ua, strict=True))
+    pairs = zip(calibrated.encoding, calibrated.max_amplitudes_ua, strict=True)
+    weaker = any(highest_ua.get(site, 0) < amplitude_ua for site, amplitude_ua in pairs)
+    return weaker or played.phase_us < calibrated.phase_us or played.slot_us > calibrated.slot_us
 
 
 def _nominal_plan(dish: Dish, request: Request) -> tuple[Plan, CalibrationSettings]:
@@ -128,6 +159,13 @@ def _by_calibrating(
 
 
 def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footing:
+    earlier = request.resumed
+    if earlier and earlier.manifest.get("calibration", {}).get("digest") != calibration.digest:
+        raise InputError(
+            f"{earlier.directory} was played on another calibration than culture "
+            f"{calibration.culture!r} has now, so its electrodes and weights do not fit; leave out "
+            "--resume, or use --control ID to play this dish as another's control"
+        )
     plan = _plan(dish, request, calibration.require_wiring(), calibration.settings)
     assert calibration.baseline, "a wiring is only chosen after the baseline"
     facts = {"digest": calibration.digest, "usable": calibration.usable}
@@ -141,19 +179,33 @@ def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footi
     )
 
 
-def _from_profile(
+def _from_profile(dish: Dish, request: Request, profile: Profile) -> Footing:
+    calibration = profile.require_calibration()
+    footing = _calibrated(dish, request, calibration)
+    played = _sessions_since(profile, calibration)[-_SESSIONS_FOR_TWIN:]
+    return replace(footing, probed=footing.probed + played)
+
+
+def _checked_for_drift(
     dish: Dish,
     request: Request,
-    profile: Profile,
+    footing: Footing,
     seed: int,
     progress: Progress,
     observer: Observer,
 ) -> Footing:
-    calibration = profile.require_calibration()
-    footing = _calibrated(dish, request, calibration)
-    probed = footing.probed + _sessions_since(profile, calibration)[-_SESSIONS_FOR_TWIN:]
+    assert dish.profile
+    profile, calibration = dish.profile, dish.profile.require_calibration()
     if not request.settings.drift_check:
-        return replace(footing, probed=probed)
+        return footing
+    if _is_gentler(footing.plan.wiring, calibration.require_wiring()):
+        observer.notice(
+            "No drift check: it would stimulate more than this session's settings allow."
+        )
+        baseline, minutes = _listen(dish, progress)
+        return replace(footing, baseline=baseline, minutes=minutes)
+    if not dish.array.info.virtual_time:
+        _require_time(dish, request.settings.minutes, drift.PLANNED_MINUTES)
     with dish.in_virtual_time():
         check = dish.check_drift(calibration, seed, progress)
     check.raise_if_cut_short()
@@ -165,13 +217,13 @@ def _from_profile(
         )
     if not check.passed:
         observer.notice(f"Drift since calibration: {'; '.join(check.reasons)}.")
-    drift = {"record": str(check.record), "changed_sites": check.changed}
+    found = {"record": str(check.record), "changed_sites": check.changed}
     return replace(
         footing,
         baseline=check.baseline,
         minutes=check.minutes,
-        probed=[*probed, Session(check.record)],
-        provenance=footing.provenance | {"drift_check": drift},
+        probed=[*footing.probed, Session(check.record)],
+        provenance=footing.provenance | {"drift_check": found},
     )
 
 
@@ -187,16 +239,28 @@ def _sessions_since(profile: Profile, calibration: Calibration) -> list[Session]
     ]
 
 
-def _as_control(dish: Dish, request: Request, other: Profile, progress: Progress) -> Footing:
+def _as_control(
+    dish: Dish, request: Request, other: Profile, progress: Progress, observer: Observer
+) -> Footing:
     if dish.profile and dish.profile.folder == other.folder:
         raise InputError("control names the culture itself; it must name another")
     request.refuse("on a control dish", "drift_check")
     other.require_fit(dish.array.info)
     calibration = other.require_calibration()
     footing = _calibrated(dish, request, calibration)
-    played = _sessions_since(other, calibration)
-    baseline, minutes = _listen(dish, progress)
+    # A control that is given weights which could not play anyway would prove nothing.
+    played = [
+        session
+        for session in _sessions_since(other, calibration)
+        if session.manifest["pretraining"]["method"] == request.settings.pretrain.method
+        and session.manifest["preset"] == request.preset
+        and session.manifest["settings"]["ppo"]["decoder_ablation_mode"] == "none"
+        and not session.manifest["control"]
+    ]
     weights_from = request.resumed or (played[-1] if played else None)
+    source = f"the weights of {weights_from.directory}" if weights_from else "new weights"
+    observer.notice(f"A control for {other.culture_id}: playing with its wiring and {source}.")
+    baseline, minutes = _listen(dish, progress)
     return replace(footing, baseline=baseline, minutes=minutes, weights_from=weights_from)
 
 

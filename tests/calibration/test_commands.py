@@ -8,8 +8,8 @@ from support import BIOLOOP, ROOT, bioloop_cli, bioloop_json
 
 from bioloop.calibration.profile import Profile
 from bioloop.errors import InputError
-from bioloop.loop.stop import stop_all
 from bioloop.record.session import load_session
+from bioloop.running import stop_all
 from bioloop.session.cultures import calibrate, take_up
 
 

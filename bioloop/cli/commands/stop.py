@@ -5,8 +5,8 @@ from bioloop.errors import Fault
 
 
 def command(as_json: JsonOption = False) -> None:
-    """Stop every session and calibration under BIOLOOP_HOME now, keeping their records."""
-    from bioloop.loop.stop import stop_all
+    """Stop every session, calibration and agent under BIOLOOP_HOME, keeping their records."""
+    from bioloop.running import stop_all
 
     ended = stop_all()
     stopped = [process for process in ended if ended[process]]

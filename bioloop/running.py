@@ -1,0 +1,76 @@
+"""How a process that stimulates is found and asked to stop."""
+
+import os
+import signal
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from bioloop.errors import InputError
+from bioloop.storage import Claim, home
+
+
+class StopRequest:
+    """While entered, a signal only raises a flag, so that it cannot cut the shutdown short."""
+
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+        self._undo = ExitStack()
+
+    def requested(self) -> bool:
+        return self.received is not None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # Under nohup, a closed terminal is not a request to stop.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                    self._undo.callback(signal.signal, number, signal.signal(number, self._note))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _note(self, number: int, _frame: object) -> None:
+        self.received = self.received or signal.Signals(number)
+
+
+class Stoppable:
+    """While entered, `bioloop stop` can find this process."""
+
+    def __enter__(self) -> None:
+        self._path = home() / "running" / f"{os.getpid()}-{id(self)}"
+        self._claim = Claim(self._path, "this process")
+
+    def __exit__(self, *_: object) -> None:
+        self._path.unlink(missing_ok=True)
+        self._claim.release()
+
+
+def stop_all(patience_s: float = 10) -> dict[int, bool]:
+    """Signal all that may stimulate under BIOLOOP_HOME. By process id: whether it has ended."""
+    running = {path: int(path.name.partition("-")[0]) for path in _running()}
+    for process_id in set(running.values()):
+        # Another user's process is reported as still running, and must not hold up the rest.
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(process_id, signal.SIGTERM)
+            # One paused with Ctrl-Z must wake to close its record.
+            os.kill(process_id, signal.SIGCONT)
+    deadline_s = time.monotonic() + patience_s
+    while (left := running.keys() & _running()) and time.monotonic() < deadline_s:
+        time.sleep(0.05)
+    return {process_id: path not in left for path, process_id in running.items()}
+
+
+def _running() -> list[Path]:
+    """The claim, not the file, shows life: a dead process's id may belong to another by now."""
+    held = []
+    for path in (home() / "running").glob("[0-9]*-*"):
+        try:
+            Claim(path, "it").release()
+            path.unlink(missing_ok=True)
+        except InputError:
+            held.append(path)
+    return held
