@@ -28,7 +28,7 @@ cl1-env: .venv-cl1/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable '.[dev,atari,dask,doom]'
 	touch $@
 
 .venv-cl1/installed: requirements-cl1.txt
