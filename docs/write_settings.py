@@ -1,7 +1,6 @@
 """Prints the settings reference: python docs/write_settings.py > docs/settings.md"""
 
 import json
-from itertools import groupby
 
 from bioloop.culture.settings import CultureSettings
 from bioloop.session.request import PRESETS, preset_names
@@ -22,8 +21,10 @@ print("Any of these goes in a session file, or after `--set` as `TABLE.KEY=VALUE
 print(
     "changes some defaults; the presets are at the end. `docs/write_settings.py` writes this page."
 )
-by_table = sorted(fields, key=lambda key: "." in key)
-for table, keys in groupby(by_table, lambda key: key.rpartition(".")[0]):
+tables = {}
+for key in fields:
+    tables.setdefault(key.rpartition(".")[0], []).append(key)
+for table, keys in tables.items():
     print(f"\n## `[{table}]`\n" if table else "\n## Top level\n")
     if table in NOTES:
         print(f"{NOTES[table]}\n")
