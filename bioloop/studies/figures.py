@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -30,7 +31,7 @@ def data_url(content: bytes, media_type: str) -> str:
 
 
 def colour_of(number: int) -> str:
-    return "#" + bytes(colormaps["tab10"](number % 10, bytes=True)[:3]).hex()
+    return to_hex(colormaps["tab10"](number % 10))
 
 
 def _panels(count: int, height_in: float, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -71,8 +72,7 @@ def learning(session: Session, scores: Scores) -> str:
             centres, limits = (edges[1:] + edges[:-1]) / 2, _wilson(means, counts)
             axes.vlines(centres, *limits, color=BLUE, alpha=0.25, linewidth=4)
         _curve(axes, edges, means, color=BLUE, marker="o", markersize=4)
-        along_foot = {"transform": axes.get_xaxis_transform(), "linewidth": 1}
-        axes.vlines(updates, 0, 0.04, color=ORANGE, **along_foot)
+        axes.vlines(updates, 0, 0.04, color=ORANGE, transform=axes.get_xaxis_transform(), lw=1)
         for tick in session.events_of("recording_started")["tick"].to_pylist()[1:]:
             axes.axvline(tick * tick_minutes, color=GREY, linestyle=":")
         axes.set_xlim(0, scores.minutes)
@@ -91,7 +91,7 @@ def rasters(session: Session) -> str:
     ticks_s, spans_s = ticks["time_s"].to_numpy(), session.recorded_spans_s
     end_s = ticks_s[-1] + period_s
     last_day_s = max([0, *(start_s for start_s, _ in spans_s if start_s < end_s)])
-    windows = {"Start of play": (0, min(RASTER_S, spans_s[0][1] if len(spans_s) > 1 else end_s))}
+    windows = {"Start of play": (0.0, min(RASTER_S, spans_s[0][1] if len(spans_s) > 1 else end_s))}
     if end_s > RASTER_S:
         windows["End of play"] = max(end_s - RASTER_S, last_day_s, RASTER_S), end_s
     figure, panels = _panels(len(windows), 3.9, sharey=True)
@@ -108,8 +108,8 @@ def rasters(session: Session) -> str:
             for purpose, colour in PURPOSE_COLOURS.items()
         ]
         for table, colour in layers:
-            marks = {"color": colour, "markersize": max(0.5, 170 / count), "markeredgewidth": 0.5}
-            axes.plot(table["time_s"].to_numpy(), table["electrode"].to_numpy(), "|", **marks)
+            places = table["time_s"].to_numpy(), table["electrode"].to_numpy()
+            axes.plot(*places, "|", color=colour, markersize=max(0.5, 170 / count), mew=0.5)
         for kind, colour in (("hit", GREEN), ("miss", RED), ("episode_end", BLUE)):
             at_s = within(session.events_of(kind), *window_s)["time_s"].to_numpy()
             axes.plot(at_s, np.full(len(at_s), 1.03 * count), "v", color=colour)

@@ -39,12 +39,11 @@ def gather(directories: Sequence[Path]) -> Gathered:
     if len(directories) == 1 and (directories[0] / INDEX).is_file():
         index = read_index(directories[0])
         return Gathered(index.findings(directories[0]), index.missing(directories[0]))
-    sessions: dict[tuple[str, str, int], Session] = {}
+    sessions: dict[str, Session] = {}
     left_out = []
     for directory in directories:
         for session in _sessions_in(directory):
-            manifest = session.manifest
-            identity = manifest["started"], manifest["array"]["name"], manifest["settings"]["seed"]
+            identity = json.dumps(session.manifest)
             if identity in sessions:
                 left_out.append(f"{session.directory}: it was given twice, or is a copy")
             elif not session.ticks.num_rows:
@@ -106,7 +105,7 @@ def _treatment(session: Session) -> Iterator[tuple[str, Any]]:
 
 def _names(treatments: list[dict[str, Any]]) -> list[str]:
     """The first is the reference; each other one is named by how it differs from that."""
-    first, names = treatments[0], []
+    first, names = treatments[0], list[str]()
     for treatment in treatments:
         keys = dict.fromkeys([*_LEADING, *treatment, *first])
         changed = [key for key in keys if treatment.get(key) != first.get(key)]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -33,13 +33,13 @@ class Member:
             row["values"]: row["counts"]
             for row in pc.value_counts(session.ticks["status"]).to_pylist()
         }
-        facts = {
+        facts: dict[str, Any] = {
             "array": manifest["array"]["name"],
             "simulated": manifest["simulated"],
             "seed": manifest["settings"]["seed"],
             "stop_reason": session.stop_reason,
             "play_minutes": scores.minutes,
-            **{measure: scores.series[measure].mean() for measure in MEASURES},
+            **{str(measure): scores.series[measure].mean() for measure in MEASURES},
             "balls": len(scores.series["hit_rate"].values),
             "episodes": len(scores.series["mean_score"].values),
             "ticks": session.ticks.num_rows,
@@ -79,7 +79,10 @@ class Condition:
 
     @property
     def score(self) -> Estimate:
-        return estimate(self.scores.values())
+        found = estimate(self.scores.values())
+        if self.measure == "hit_rate" and found.low is not None and found.high is not None:
+            return replace(found, low=max(found.low, 0), high=min(found.high, 1))
+        return found
 
     @property
     def change(self) -> Estimate:
@@ -102,7 +105,7 @@ class Findings:
     ) -> Self:
         """Each game has one measure, and only conditions of one game are compared."""
         played = {name: group for name, group in members.items() if group}
-        by_game = defaultdict(list)
+        by_game = defaultdict[str, list[Scores]](list)
         for group in played.values():
             by_game[group[0].game] += [member.scores for member in group]
         conditions = {
@@ -150,7 +153,7 @@ class Findings:
 
     def sentence(self, condition: Condition, found: Comparison) -> str:
         measure = condition.measure
-        start = f"{condition.name} against {condition.against}, {NAMES[measure]}: "
+        start = f'"{condition.name}" against "{condition.against}", {NAMES[measure]}: '
         unit = "" if found.paired else " in the smaller group"
         size = f"{counted(found.cultures, 'paired culture' if found.paired else 'culture')}{unit}"
         if found.cultures < 2:

@@ -55,10 +55,10 @@ def who_learned(session: Session) -> Reading:
         headline = "No software was trained. That alone does not show that the culture learned."
     if not controls:
         points += [
-            "Whether play depends on the culture's spikes takes a comparison with a control: "
+            "To show that play depends on the culture's spikes, compare it with a control: "
             "ppo.decoder_ablation_mode, or a dish without cells.",
-            "Whether the culture changed because of feedback takes fixed software and a group of "
-            "cultures, with and without feedback. Scores also move with drift and fatigue.",
+            "To show that feedback changed the culture, fix the software and compare groups of "
+            "cultures with and without it. Scores also move with drift and fatigue.",
         ]
     if manifest["settings"]["ppo"]["center_spike_features"] and _is_network(manifest, "decoder"):
         points.append("The decoder's running mean of counts adapts even while weights are fixed.")
@@ -176,7 +176,7 @@ def _decoder(manifest: dict[str, Any]) -> str:
 
 def _feedback(manifest: dict[str, Any]) -> list[str]:
     feedback, wiring = manifest["settings"]["feedback"], manifest["wiring"]
-    # Every game but Pong has this default trigger and no hits to answer.
+    # This trigger is the default, so it also stands in games that have no hits to answer.
     answers_balls = feedback["trigger"] == "hit_miss" and manifest["settings"]["game"] in (
         "pong",
         "own",

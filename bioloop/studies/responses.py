@@ -44,7 +44,8 @@ def evoked(session: Session) -> Evoked:
     def by_slot(slot: Any, column: Any, width: int) -> Any:
         return sparse.csr_array((np.ones(len(slot)), (slot, column)), (len(starts_us), width))
 
-    sent = by_slot(*placed(session.pulses, wiring.encoding)[:2], len(wiring.encoding))
+    slot, column, _ = placed(session.pulses, wiring.encoding)
+    sent = by_slot(slot, column, len(wiring.encoding))
     slot, column, latency_us = placed(session.spikes, wiring.readout)
     edges_us, pulses = np.linspace(0, wiring.slot_us, LATENCY_BINS + 1), sent.sum(1)
     rates_hz = {}

@@ -8,14 +8,13 @@ import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import bioloop
 from bioloop.errors import Fault, InputError
 from bioloop.session.observer import Observer
 from bioloop.session.run import make_request, run_request
 from bioloop.storage import using_home
-from bioloop.studies.sweep_workers import RECORD
+from bioloop.studies.sweep_workers import RECORD, Job
 from bioloop.worker import Channel, ChannelClosed
 
 
@@ -24,7 +23,7 @@ class _Quiet(Observer):
         """What a notice says is in the record too."""
 
 
-def _play(job: dict[str, Any], folder: Path) -> str:
+def _play(job: Job, folder: Path) -> str:
     """Why the run failed, or nothing. All that it recorded ends up in one folder."""
     if job["version"] != bioloop.__version__:
         return f"the worker has bioloop {bioloop.__version__}, and the sweep {job['version']}"
@@ -41,28 +40,34 @@ def _play(job: dict[str, Any], folder: Path) -> str:
     return summary.learner_failure or ""
 
 
-def _listen(channel: Channel, jobs: "queue.SimpleQueue[dict[str, Any] | None]") -> None:
+def _listen(channel: Channel, jobs: "queue.SimpleQueue[Job]", latest: Job) -> None:
     """A run must not outlive its sweep, even one that was killed."""
     with suppress(ChannelClosed):
         while True:
-            jobs.put(json.loads(channel.take(None)))
-    jobs.put(None)
-    os.kill(os.getpid(), signal.SIGTERM)
+            latest.update(json.loads(channel.take(None)))
+            jobs.put(dict(latest))
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _leave(*_: object) -> None:
+    """By an exception, and only once, so that helper processes end and the scratch folder goes."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise SystemExit
 
 
 def main() -> None:
-    channel, jobs = Channel.to_parent(), queue.SimpleQueue[dict[str, Any] | None]()
-    # As an exception, so that the helper processes end and the scratch folder goes.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folder = None
-    with suppress(ChannelClosed, KeyboardInterrupt):
-        threading.Thread(target=_listen, args=(channel, jobs), daemon=True).start()
-        while job := jobs.get():
-            folder = Path(job["folder"])
-            channel.post({"failure": _play(job, folder)}, wait=True)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
+    channel, jobs, latest = Channel.to_parent(), queue.SimpleQueue[Job](), Job()
+    try:
+        signal.signal(signal.SIGTERM, _leave)
+        threading.Thread(target=_listen, args=(channel, jobs, latest), daemon=True).start()
+        while True:
+            job = jobs.get()
+            channel.post({"failure": _play(job, Path(job["folder"]))}, wait=True)
+    except ChannelClosed:
+        _leave()
+    finally:
+        if latest:
+            shutil.rmtree(latest["folder"], ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ from bioloop.worker import ChannelClosed, Worker
 ATTEMPTS = 2
 CONNECT_TIMEOUT_S = 10
 RECORD = "record"
-Jobs = Mapping[str, dict[str, Any]]
+Job = dict[str, Any]
+Jobs = Mapping[str, Job]
 
 
 class Outcome(NamedTuple):
@@ -39,7 +41,7 @@ class Children:
         self._lock, self._closed = threading.Lock(), False
         self._by_thread: dict[int, Worker] = {}
 
-    def play(self, job: dict[str, Any]) -> Outcome:
+    def play(self, job: Job) -> Outcome:
         for _ in range(ATTEMPTS):
             child = self._mine()
             with tempfile.TemporaryDirectory("", "bioloop-", ignore_cleanup_errors=True) as folder:
@@ -101,7 +103,7 @@ def on_cores(jobs: Jobs, workers: int) -> Generator[tuple[str, Outcome], None, N
 _BY_SWEEP: dict[str, Children] = {}
 
 
-def _play_for(sweep: str, job: dict[str, Any]) -> tuple[str, bytes]:
+def _play_for(sweep: str, job: Job) -> tuple[str, bytes]:
     failure, archive = _BY_SWEEP.setdefault(sweep, Children()).play(job)
     return failure, archive
 
@@ -115,7 +117,7 @@ def on_cluster(
     jobs: Jobs, address: str, say: Callable[[str], None]
 ) -> Generator[tuple[str, Outcome], None, None]:
     try:
-        import distributed
+        distributed = import_module("distributed")
     except ImportError:
         raise InputError("a cluster needs Dask: pip install 'bioloop[dask]'") from None
     try:

@@ -1,0 +1,258 @@
+"""Reports and NWB files, from real records and from copies that are cut or relabelled."""
+
+import csv
+import json
+import re
+import shutil
+from importlib.util import find_spec
+
+import numpy as np
+import pyarrow as pa
+import pynwb
+import pytest
+from sessions import UNTRAINED, column
+from support import require
+
+import bioloop
+from bioloop.calibration.profile import Profile
+from bioloop.overrides import merge
+from bioloop.storage import using_home
+from bioloop.studies.methods import methods, who_learned
+from bioloop.studies.nwb import export_nwb
+from bioloop.studies.report import report
+from bioloop.studies.responses import dose_by_electrode, evoked
+
+CULTURE, NOTE = "=dish <i>7</i>", "medium changed <script>alert(1)</script> at 37 °C"
+LOST = range(20, 25)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """Pong over two simulated days, on a culture with a note."""
+    home = tmp_path_factory.mktemp("lab")
+    settings = UNTRAINED | {"limits.daily_minutes": 1, "calibration.force": True}
+    options = {"array": "sim:mature:1", "seed": 1, "fast": True, "frozen": True}
+    with using_home(home):
+        summary = bioloop.run("pong", minutes=1.2, culture=CULTURE, settings=settings, **options)
+        Profile.load(CULTURE).add_note(NOTE)
+    return home, summary
+
+
+@pytest.fixture
+def played(lab, monkeypatch):
+    monkeypatch.setenv("BIOLOOP_HOME", str(lab[0]))
+    return lab[1]
+
+
+def copied(played, place, changes=None, **tables):
+    """With other facts in its manifest, and each named table put through a function."""
+    shutil.copytree(played.directory, place, ignore=shutil.ignore_patterns("report*"))
+    session = bioloop.load_session(place)
+    manifest = session.manifest
+    del manifest["rows"]
+    for name, change in tables.items():
+        table = change(getattr(session, name))
+        with pa.ipc.new_stream(str(place / f"{name}.arrow"), table.schema) as stream:
+            stream.write_table(table, max_chunksize=100)
+    (place / "session.json").write_text(json.dumps(merge(manifest, changes or {})))
+    return place
+
+
+def with_rows(change):
+    return lambda table: pa.Table.from_pylist(list(map(change, table.to_pylist())), table.schema)
+
+
+def killed(played, place):
+    """As a SIGKILL leaves it, after five ticks that got no reply."""
+    lost = {"status": "lost", "counts": None}
+    copied(
+        played,
+        place,
+        {"stop_reason": None},
+        ticks=with_rows(lambda row: row | lost if row["tick"] in LOST else row),
+        events=lambda events: events.slice(0, events.num_rows - 1),
+    )
+    manifest = json.loads((place / "session.json").read_text())
+    for key in ("summary", "stop_detail", "ended", "origin_us"):
+        del manifest[key]
+    (place / "session.json").write_text(json.dumps(manifest))
+    ticks = place / "ticks.arrow"
+    ticks.write_bytes(ticks.read_bytes()[:-200])
+    return place
+
+
+def without_balls(played, place):
+    """As in a Gymnasium game: each miss becomes the end of an episode."""
+
+    def episode(row):
+        ended = {"kind": "episode_end", "detail": json.dumps({"score": row["tick"]})}
+        return row | {"miss": ended, "hit": {"kind": "bounce"}}.get(row["kind"], {})
+
+    return copied(played, place, {"settings.game": "gym"}, events=with_rows(episode))
+
+
+def text_of(page):
+    return " ".join(re.sub(r"<[^>]*>", " ", page.read_text()).split())
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_a_report_stands_alone_and_agrees_with_the_summary(played, tmp_path):
+    done = report(played.directory, tmp_path / "one.html")
+    page, tables = done.path.read_text(), {path.stem: rows_of(path) for path in done.tables}
+    assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert page.count("<img") == 4
+    assert "<script" not in page and "<i>" not in page and "&lt;script&gt;" in page
+    assert "1.2 minutes of play over 2 simulated days" in text_of(done.path)
+    (session,) = tables["sessions"]
+    assert session["culture"] == f"'{CULTURE}"
+    assert float(session["hit_rate"]) == pytest.approx(played.hit_rate)
+    balls = [row for row in tables["curves"] if row["measure"] == "hit_rate"]
+    assert sum(int(row["n"]) for row in balls) == played.hits + played.misses
+    assert sum(int(row["pulses"]) for row in tables["dose"]) == played.pulses
+
+
+def test_dose_is_by_the_day_and_by_any_minute(played):
+    session = bioloop.load_session(played.directory)
+    row = max(dose_by_electrode(session), key=lambda row: row["pulses"])
+    mine = session.pulses.filter(column(session.pulses, "electrode") == row["electrode"])
+    at_s, nc = column(mine, "time_s"), column(mine, "amplitude_ua") * column(mine, "phase_us") / 1e3
+    days = [nc[(at_s >= start) & (at_s <= end)].sum() for start, end in session.recorded_spans_s]
+    assert row["max_day_nc"] == pytest.approx(max(days)) != pytest.approx(nc.sum())
+    minutes = [nc[(at_s > end - 60) & (at_s <= end)].sum() for end in at_s]
+    assert row["max_minute_nc"] == pytest.approx(max(minutes), abs=nc.max())
+
+
+def test_a_planted_response_is_found_at_its_place_and_latency(played, tmp_path):
+    session = bioloop.load_session(played.directory)
+    site, target = session.manifest["wiring"]["encoding"][1], session.manifest["wiring"]["readout"]
+    pulses = session.pulses.filter(column(session.pulses, "electrode") == site)
+    # One spike inside the blanking, and one 8.2 ms after each pulse.
+    times_s = (column(pulses, "time_s")[:, None] + [0.001, 0.0082]).ravel()
+    spikes = pa.table([times_s, np.full(len(times_s), target[2], np.int32)], session.spikes.schema)
+    found = evoked(bioloop.load_session(copied(played, tmp_path / "s", spikes=lambda _: spikes)))
+    expected = np.zeros_like(found.gains)
+    expected[1, 2] = 1
+    assert np.nan_to_num(found.gains) == pytest.approx(expected, abs=1e-6)
+    assert found.edges_ms[np.flatnonzero(next(iter(found.rates_hz.values())))].tolist() == [1, 8]
+
+
+def test_a_killed_session_with_lost_ticks_says_so(played, tmp_path):
+    text = text_of(report(killed(played, tmp_path / "killed")).path)
+    assert "Unfinished:" in text and "5 ticks lost" in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "headline", "point"),
+    [
+        ({}, "No software was trained", "were not trained"),
+        ({"pretraining.method": "teacher"}, "The software was trained", "imitate a teacher"),
+        ({"pretraining.from": "earlier"}, "The software was trained", "an earlier session"),
+        (
+            {"own_parts.decoder": "mine", "settings.fixed.decoder": "own"},
+            "The software was trained",
+            "your own decoder",
+        ),
+        ({"settings.ppo.decoder_ablation_mode": "zero"}, "This is a control", "given zeros"),
+        ({"control": "dish-3"}, "This is a control", "culture dish-3"),
+        ({"array.name": "sim:empty:1"}, "This is a control", "no cells"),
+        ({"array.name": "replay:a.h5"}, "This is a control", "cannot respond"),
+    ],
+)
+def test_who_learned_follows_the_record(played, tmp_path, changes, headline, point):
+    session = bioloop.load_session(copied(played, tmp_path / "s", changes))
+    assert who_learned(session).headline.startswith(headline)
+    assert point in " ".join(who_learned(session).points)
+
+
+def test_updates_during_play_count_as_training_and_methods_follow_the_settings(played, tmp_path):
+    updated = with_rows(lambda row: row | {"kind": "update"} if row["kind"] == "miss" else row)
+    changes = {"settings.feedback.hit_hz": 55, "settings.ppo.encoder_trainable": False}
+    session = bioloop.load_session(copied(played, tmp_path / "s", changes, events=updated))
+    assert who_learned(session).headline.startswith("The software was trained")
+    assert f"PPO updated the decoder {played.misses} times" in methods(session)
+    assert "at 55 Hz" in methods(session)
+
+
+def test_a_group_counts_cultures_and_not_sessions(played, tmp_path, monkeypatch):
+    monkeypatch.setattr("bioloop.studies.report.MAX_DETAILED", 0)
+    perfect = with_rows(lambda row: row | {"kind": "hit"} if row["kind"] == "miss" else row)
+    zeroed = {"settings.ppo.decoder_ablation_mode": "zero"}
+    for seed, culture in enumerate(["a", "A ", "a", "b"]):
+        tables = {"events": perfect} if culture != "b" else {}
+        copied(played, tmp_path / f"{seed}", {"culture": culture, "settings.seed": seed}, **tables)
+    for seed, culture in enumerate("ab", start=4):
+        copied(played, tmp_path / f"{seed}", zeroed | {"culture": culture, "settings.seed": seed})
+    without_balls(played, tmp_path / "6")
+    done = report([tmp_path, tmp_path / "0"], tmp_path / "group.html").summary()
+    intact, _, gym = done["conditions"]
+    assert (intact["sessions"], intact["cultures"]) == (4, 2)
+    assert intact["mean"] == pytest.approx((1 + played.hit_rate) / 2)
+    assert gym["measure"] == "mean_score"
+    (compared,) = done["comparisons"]
+    assert compared["condition"] == "ppo.decoder_ablation_mode=zero" and compared["paired"]
+    assert compared["difference"] == pytest.approx((played.hit_rate - 1) / 2)
+    assert "no difference is shown" in compared["sentence"]
+    assert "given twice" in done["left_out"][0]
+
+
+def test_bad_input_is_named_and_nothing_is_overwritten(played, tmp_path):
+    mine = tmp_path / "mine.html"
+    mine.write_text("my own page")
+    calibration = bioloop.load_session(played.directory).manifest["calibration"]["record"]
+    for call, cause in (
+        (lambda: report(played.directory, mine), "not an earlier report"),
+        (lambda: report(played.directory, tmp_path / "a.pdf"), "must end in .html"),
+        (lambda: report(tmp_path), "holds no session"),
+        (lambda: report(tmp_path / "nowhere"), "not a bioloop session"),
+        (lambda: report(calibration), "record of a calibration"),
+        (lambda: export_nwb(played.directory, mine), "already exists"),
+        (lambda: export_nwb(played.directory, mine / "a.nwb"), "cannot write"),
+        (lambda: export_nwb(played.directory, tmp_path / "a", {"specie": "x"}), "mean species"),
+    ):
+        with pytest.raises(bioloop.InputError, match=cause):
+            call()
+    assert mine.read_text() == "my own page"
+
+
+@pytest.mark.parametrize("make", [killed, without_balls, "calibration"])
+def test_an_export_is_valid_and_reads_back_to_the_same_figures(played, tmp_path, make):
+    require(find_spec("nwbinspector"), "nwbinspector is not installed")
+    from nwbinspector import Importance, inspect_nwbfile
+
+    calibration = bioloop.load_session(played.directory).manifest["calibration"]["record"]
+    record = calibration if make == "calibration" else make(played, tmp_path / "record")
+    path = export_nwb(record, tmp_path / "a.nwb").path
+    assert pynwb.validate(path=path) == []
+    worst = inspect_nwbfile(path, skip_validate=True, importance_threshold=Importance.CRITICAL)
+    assert list(worst) == []
+    ours, back = (bioloop.analyze(one).wells[0].summary() for one in (record, path))
+    assert ours["spikes"] and ours["pulses"]
+    assert back | {"file": "", "notes": ""} == ours | {"file": "", "notes": ""}
+
+
+def test_an_export_holds_the_game_the_notes_and_what_was_lost(played, tmp_path):
+    session = bioloop.load_session(killed(played, tmp_path / "killed"))
+    done = export_nwb(session.directory, tmp_path / "a.nwb", {"Days-In-Vitro": 21})
+    with pynwb.NWBHDF5IO(done.path) as io:
+        file = io.read()
+        assert NOTE in file.notes and "unfinished" in file.session_description
+        assert (file.subject.subject_id, file.subject.age) == (CULTURE, "P21D")
+        assert "simulated" in file.keywords[:]
+        pulses = file.intervals["stimulation_pulses"]
+        assert np.array_equal(pulses["electrode"].data, column(session.pulses, "electrode"))
+        assert np.array_equal(pulses["amplitude_ua"].data, column(session.pulses, "amplitude_ua"))
+        counts = file.intervals["ticks"]["counts"].data[:]
+        assert np.flatnonzero(np.isnan(counts).any(1)).tolist() == list(LOST)
+        assert counts[30].tolist() == session.ticks["counts"][30].as_py()
+        assert len(file.invalid_times) == len(LOST)
+        actions = file.processing["behavior"]["action"]
+        assert np.array_equal(actions.data, column(session.ticks, "action"))
+        trials = file.trials.to_dataframe()
+    balls = session.events_of("hit", "miss").to_pylist()
+    kinds = [ball["kind"] for ball in balls if ball["tick"] < session.ticks.num_rows]
+    assert trials.hits.sum() == kinds.count("hit") > 0
+    assert (trials.outcome == "miss").sum() == kinds.count("miss")
+    assert (trials.stop_time - trials.start_time).sum() == pytest.approx(len(counts) / 10)
