@@ -19,30 +19,31 @@ from bioloop.storage import using_home
 FEATURES = {"ppo.encoder_use_cnn": False}
 FROM_SCRATCH = {
     "pretrain.method": "off",
-    "ppo.learning_rate": 3e-3,
-    "ppo.encoder_learning_rate_scale": 0.3,
-    "ppo.encoder_entropy_coef": 0,
+    "ppo.learning_rate": 5e-3,
+    "ppo.encoder_learning_rate_scale": 0.5,
+    "ppo.clip_epsilon": 0.3,
+    "ppo.encoder_entropy_coef": 0.05,
     "ppo.gamma": 0.5,
     "ppo.steps_per_update": 512,
     "ppo.batch_size": 128,
 }
 # The preset, its settings, and minutes of live learning and of frozen evaluation.
 CASES = {
-    "basic": ("doom", FEATURES, 0, 4),
-    "defend_the_center": ("doom", FEATURES | {"doom.scenario": "defend_the_center"}, 0, 7),
-    "basic-no-twin": ("doom", FEATURES | FROM_SCRATCH, 80, 4),
+    "basic": ("doom", FEATURES, 0, 3),
+    "defend_the_center": ("doom", FEATURES | {"doom.scenario": "defend_the_center"}, 0, 5),
+    "basic-no-twin": ("doom", FEATURES | FROM_SCRATCH, 60, 3),
     "cartpole": ("gym", {}, 0, 15),
     "pong-pixels": ("pong-pixels", {}, 0, 15),
 }
-BASELINE_EPISODES = 30
+BASELINE_EPISODES = 20
 
 
 def interval(scores):
     """The mean and its 95% interval."""
     half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
     mean = np.mean(scores)
-    figures = {"mean": mean, "low": mean - half, "high": mean + half, "n": len(scores)}
-    return {name: round(float(value), 3) for name, value in figures.items()}
+    figures = {"mean": mean, "low": mean - half, "high": mean + half}
+    return {name: round(float(value), 3) for name, value in figures.items()} | {"n": len(scores)}
 
 
 def scored(summary):

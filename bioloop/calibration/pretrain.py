@@ -1,5 +1,6 @@
 """Trains the encoder and decoder through a culture's twin, at no cost in culture time."""
 
+import copy
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from bioloop.calibration.demonstrations import Demonstrations
 from bioloop.calibration.pretrain_settings import PretrainSettings
-from bioloop.calibration.sight import learn_to_see
+from bioloop.calibration.sight import find_sight, sight_name
 from bioloop.calibration.teacher import HIDDEN, Teacher, find_teacher
 from bioloop.calibration.twin import Twin
 from bioloop.games.game import Batch, Game
@@ -22,9 +23,8 @@ from bioloop.policy.player import Ranges
 _GAIN_SPREAD = 0.25
 _LEARNING_RATES = {"teacher": 1e-2, "reward": 3e-3}
 _STEPS = {"teacher": 400, "reward": 3200}
-# For each step of imitation.
-_SIGHT_PER_STEP, _DEMONSTRATED_PER_STEP = 5, 25
-_MOST_DEMONSTRATED = 40_000
+# Steps of a slow game that are recorded for each step of imitation, and in all.
+_DEMONSTRATED_PER_STEP, _MOST_DEMONSTRATED = 15, 40_000
 
 
 class Student:
@@ -120,30 +120,29 @@ def pretrain(
             )
         return list(student.mean_counts.mean(0).tolist())
 
-    teacher = find_teacher(game, step_us, config.gamma, partial(progress, "Training a teacher"))
+    gamma = settings.discount(config.gamma)
+    teacher = find_teacher(game, step_us, gamma, partial(progress, "Training a teacher"))
     encoder, fresh = networks.encoder, blank and config.encoder_trainable
     # The teacher's choices follow from the scalars, so a frame is left for live play to bring in.
     frames = bool(encoder.cnn) and not (fresh and config.encoder_use_scalars)
-    if game.most_at_once:
+
+    def make_games(count: int, seed: int = 0) -> Batch:
+        if not game.most_at_once:
+            return game.make_batch(count, step_us, frames)
         recorded = min(_DEMONSTRATED_PER_STEP * steps, _MOST_DEMONSTRATED)
         recording = partial(progress, "Recording the teacher")
-        games = Demonstrations(
-            game, teacher, step_us, frames, settings.games, recorded, seed, recording
-        )
-    else:
-        games = game.make_batch(settings.games, step_us, frames)
-    with seeded(seed), closing(games):
+        return Demonstrations(game, teacher, step_us, frames, count, recorded, seed, recording)
+
+    scalars_from = torch.eye(game.scalars, encoder.inputs), torch.zeros(game.scalars)
+    if frames and fresh:
+        seeing = partial(progress, "Learning to read frames")
+        name = sight_name(networks, game, step_us, gamma)
+        found = find_sight(networks, teacher, name, make_games, seeing)
+        scalars_from = found.weight.detach(), found.bias.detach()
+    with seeded(seed), closing(make_games(settings.games, seed)) as games:
         student = Student(networks, twin, ranges, settings.games)
-        scalars_from = torch.eye(game.scalars, encoder.inputs), torch.zeros(game.scalars)
         if frames:
-            student.see = torch.no_grad()(encoder.see)
-            if fresh:
-                seeing = partial(progress, "Learning to read frames")
-                sight_steps = _SIGHT_PER_STEP * steps
-                found = learn_to_see(
-                    encoder, teacher, games, game.scalars, sight_steps, seed, seeing
-                )
-                scalars_from = found.weight.detach(), found.bias.detach()
+            student.see = _unchanging_sight(encoder)
         elif encoder.cnn:
             encoder.trunk.state_dict()["0.weight"][:, game.scalars :] = 0
             spread = scalars_from[0].repeat(1, len(encoder.views))
@@ -152,6 +151,13 @@ def pretrain(
             _borrow_features(encoder, teacher, *scalars_from)
         _imitate(games, student, teacher, optimizer, steps, seed, report)
     return list(student.mean_counts.mean(0).tolist())
+
+
+def _unchanging_sight(encoder: Encoder) -> Callable[[Tensor], Tensor]:
+    """The twin's noise would teach a CNN little. Small pieces of a batch stay in the cache."""
+    still = copy.deepcopy(encoder).requires_grad_(False)
+    still.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return lambda observations: torch.cat([still.see(piece) for piece in observations.split(32)])
 
 
 def _borrow_features(encoder: Encoder, teacher: Teacher, weight: Tensor, bias: Tensor) -> None:

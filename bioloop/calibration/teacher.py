@@ -50,9 +50,10 @@ class Teacher(nn.Module):
         return 0.0
 
 
-def file_name(game: Game, step_us: int, gamma: float) -> str:
-    recipe = f"{game.identity} {game.pace(step_us)} {gamma} {HIDDEN} {GAMES} {ROLLOUTS}"
-    return f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.safetensors"
+def file_name(game: Game, step_us: int, gamma: float, more: str = "") -> str:
+    """Empty for a game whose teacher cannot be kept."""
+    recipe = f"{game.identity} {game.pace(step_us)} {gamma} {HIDDEN} {GAMES} {ROLLOUTS}{more}"
+    return game.identity and f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.safetensors"
 
 
 def train_teacher(
@@ -75,16 +76,23 @@ def train_teacher(
 def find_teacher(
     game: Game, step_us: int, gamma: float, progress: Callable[[float], None]
 ) -> Teacher:
-    """The one that ships or is cached for this game, or else a new one, which is cached."""
-    if not game.identity:
-        return train_teacher(game, step_us, gamma, progress)
-    name, cache = file_name(game, step_us, gamma), home() / "teachers"
     with seeded(0):
         teacher = Teacher(game)
+
+    def train() -> None:
+        teacher.load_state_dict(train_teacher(game, step_us, gamma, progress).state_dict())
+
+    kept(file_name(game, step_us, gamma), teacher, train)
+    return teacher
+
+
+def kept(name: str, module: nn.Module, train: Callable[[], None]) -> None:
+    """Load the weights that ship or are cached under `name`, or else train and cache them."""
+    if not name:
+        return train()
+    cache = home() / "teachers"
     for folder in (SHIPPED, cache):
         with suppress(InputError):
-            load_weights(folder / name, teacher.state_dict())
-            return teacher
-    teacher = train_teacher(game, step_us, gamma, progress)
-    save_weights(cache / name, teacher.state_dict())
-    return teacher
+            return load_weights(folder / name, module.state_dict())
+    train()
+    return save_weights(cache / name, module.state_dict())

@@ -1,12 +1,13 @@
 """What the twin learns from: the pulses and counts in a record, cut into steps."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bioloop.record.session import Session, microseconds
+from bioloop.record.session import Session, microseconds, wiring_from
 from bioloop.rig.wiring import Wiring
 
 # Of a long session only the end is used: it is the most like the culture now.
@@ -35,6 +36,10 @@ def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
         return None
     steps = min(MAX_STEPS, (marks_us[1] - marks_us[0]) // step_us)
     start_us = marks_us[0] + ((marks_us[1] - marks_us[0]) // step_us - steps) * step_us
+    # The record's artifacts lie on its own slots, whatever this session's will be.
+    then = wiring_from(record.manifest["wiring"])
+    if then.slot_us != wiring.slot_us:
+        wiring = replace(wiring, slot_us=then.slot_us, count_until_us=then.count_until_us)
     electrodes, lead_us = record.geometry.count, record.manifest["lead_us"]
 
     def binned(

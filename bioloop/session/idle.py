@@ -20,7 +20,7 @@ CNN_SETTINGS = _keys(
 HIT_MISS = _keys("feedback", "hit_hz hit_ms miss_hz miss_ms")
 _PENALTIES = _keys("ppo", "decoder_weight_l2_coef decoder_bias_l2_coef")
 _ENCODER_LEARNING = _keys("ppo", "encoder_entropy_coef encoder_learning_rate_scale")
-_PRETRAINING = _keys("pretrain", "steps games")
+_PRETRAINING = _keys("pretrain", "steps games teacher_gamma")
 _LIVE_LEARNING = [
     *_ENCODER_LEARNING,
     *_keys("ppo", "learning_rate entropy_coef gae_lambda clip_epsilon value_loss_coef"),
@@ -122,6 +122,10 @@ def _of_learning(settings: SessionSettings, resumed: bool) -> Idle:
     discount = [] if surprised else ["ppo.gamma"]
     if not settings.trainable:
         yield "when neither encoder nor decoder is trained", [*discount, *_LIVE_LEARNING]
+    if method == "reward":
+        yield "while pretrain.method is reward", ["pretrain.teacher_gamma"]
+    if settings.frozen and method == "teacher" and settings.pretrain.teacher_gamma is not None:
+        yield "with --frozen and pretrain.teacher_gamma", discount
     if method == "off":
         yield "while pretrain.method is off", [*_PRETRAINING, "pretrain.fine_tune_scale"]
     if resumed:

@@ -58,22 +58,32 @@ class Parts:
         self.networks = Networks(settings.network_config, shape, seeds.weights)
         self.ranges = Ranges.of(wiring, plan.min_frequency_hz, plan.max_frequency_hz)
 
+    def load_earlier_weights(self, footing: Footing, starts_from: Session | None) -> Checkpoint:
+        """Raises `InputError` if there are some, and they do not fit."""
+        if footing.weights_from:
+            require_same_architecture(footing.weights_from, self.settings)
+            return Checkpoint.load(footing.weights_from.directory, self.networks)
+        if starts_from:
+            load = load_for_other_electrodes if self._pretrains(footing) else Checkpoint.load
+            load(starts_from.directory, self.networks)
+        return Checkpoint(self.networks)
+
     def first_checkpoint(
         self, footing: Footing, starts_from: Session | None, observer: Observer
     ) -> tuple[Checkpoint, dict[str, Any]]:
         """The weights to start from, and for the record, where they came from."""
         settings, wiring = self.settings, self.plan.wiring
-        if earlier := footing.weights_from:
-            require_same_architecture(earlier, settings)
-            origin = earlier.manifest["pretraining"] | {"from": str(earlier.directory.absolute())}
-            return Checkpoint.load(earlier.directory, self.networks), origin
-        origin = {"from": str(starts_from.directory.absolute())} if starts_from else {}
-        if not (footing.provenance and self._can_pretrain(observer)):
-            if starts_from:
-                Checkpoint.load(starts_from.directory, self.networks)
-            return Checkpoint(self.networks), origin | {"method": "off"}
-        if starts_from:
-            load_for_other_electrodes(starts_from.directory, self.networks)
+        earlier = footing.weights_from or starts_from
+        origin = {"from": str(earlier.directory.absolute())} if earlier else {}
+        checkpoint = self.load_earlier_weights(footing, starts_from)
+        if footing.weights_from:
+            return checkpoint, footing.weights_from.manifest["pretraining"] | origin
+        if not self._pretrains(footing):
+            if self._lacks_teacher:
+                observer.notice(
+                    "A teacher cannot read this game's image, so play starts untrained."
+                )
+            return checkpoint, origin | {"method": "off"}
         step_us = self.plan.period_us * window_ticks(settings.ppo, self.plan.period_us)
         runs = [run for record in footing.probed if (run := probes_in(record, wiring, step_us))]
         given = sum((run.pulses.sum(0) for run in runs), np.zeros(len(wiring.encoding)))
@@ -129,14 +139,14 @@ class Parts:
         health = HealthMonitor(baseline, wiring.readout)
         return Loop(pacer, wiring, self.match, self.player, feedback, health, coach, version)
 
-    def _can_pretrain(self, observer: Observer) -> bool:
+    @property
+    def _lacks_teacher(self) -> bool:
+        return self.settings.pretrain.method == "teacher" and not self.game.scalars
+
+    def _pretrains(self, footing: Footing) -> bool:
         settings = self.settings
-        if settings.pretrain.method == "off" or settings.has_rule or not settings.trainable:
-            return False
-        if settings.pretrain.method == "teacher" and not self.game.scalars:
-            observer.notice("A teacher cannot read this game's image, so play starts untrained.")
-            return False
-        return True
+        wanted = settings.pretrain.method != "off" and settings.trainable and not settings.has_rule
+        return wanted and bool(footing.provenance) and not self._lacks_teacher
 
     def _player(self, geometry: Geometry) -> Player:
         plan, wiring, fixed = self.plan, self.plan.wiring, self.settings.fixed

@@ -89,6 +89,10 @@ def resolve(
         preset = str(typed.pop("preset", "pong")).strip().lower()
         if preset not in preset_names():
             raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")
+    array = overrides.get("array")
+    if array and "array" in typed and _driver_of(array) != _driver_of(typed["array"]):
+        # A rig's file can be rehearsed on the simulator, which would refuse the rig's options.
+        typed.pop("driver", None)
     base, typed = read_toml(PRESETS / f"{preset}.toml"), merge(typed, overrides)
     typed = merge(own.as_settings(), typed)
     usual = [SessionSettings(), parse(SessionSettings, base)]
@@ -126,6 +130,10 @@ def require_same_architecture(earlier: Session, settings: SessionSettings) -> No
             f"the checkpoint in {earlier.directory} does not fit these settings: "
             + "; ".join(differences)
         )
+
+
+def _driver_of(spec: object) -> str:
+    return str(spec).partition(":")[0].strip().lower()
 
 
 def _settings_of(session: Session) -> dict[str, Any]:

@@ -5,10 +5,12 @@ import secrets
 import signal
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bioloop.errors import Fault, InputError
+from bioloop.games.game import Game
 from bioloop.learning.learner import Learner
 from bioloop.loop.stop import Stop, signal_for
 from bioloop.overrides import merge
@@ -16,7 +18,7 @@ from bioloop.policy.config import PPOConfig
 from bioloop.record.manifest import check_unused
 from bioloop.record.session import load_session
 from bioloop.session.cultures import Confirm, take_up
-from bioloop.session.footing import find_footing
+from bioloop.session.footing import Footing, find_footing
 from bioloop.session.game_choice import checked_game
 from bioloop.session.observer import Observer
 from bioloop.session.own import NONE, OwnParts
@@ -114,11 +116,19 @@ def run_request(
                 confirm=yes if callable(yes) else (lambda _: True) if yes else None,
             )
         )
-        footing = find_footing(dish, request, seed, observer)
+        footing = find_footing(dish, request, seed, observer, partial(_vet_weights, request, game))
         # Only now torch, so that a refusal comes quickly.
         from bioloop.session.play import play
 
         return play(dish, request, game, footing, seed, learner, out, observer)
+
+
+def _vet_weights(request: Request, game: Game, footing: Footing) -> None:
+    if footing.weights_from or request.starts_from:
+        from bioloop.session.parts import Parts, Seeds
+
+        parts = Parts(request.settings, request.own, game, footing.plan, Seeds.spawned(0, 0))
+        parts.load_earlier_weights(footing, request.starts_from)
 
 
 def _require_gpu() -> None:

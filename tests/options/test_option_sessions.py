@@ -1,6 +1,7 @@
 import json
 import runpy
 import struct
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,7 +12,9 @@ from support import ROOT, require
 from tensorboardX.proto.event_pb2 import Event
 
 import bioloop
-from bioloop.record.session import microseconds
+from bioloop.calibration.twin_data import probes_in
+from bioloop.record.session import microseconds, wiring_from
+from bioloop.session.request import resolve
 from bioloop.storage import using_home
 
 CART = {
@@ -91,6 +94,30 @@ def test_a_checkpoint_that_does_not_fit_is_refused_first(change, difference, car
     with pytest.raises(bioloop.InputError, match=difference):
         bioloop.run("gym", resume=cart[0].directory, settings=change, frozen=True)
     assert not (private_home / "sessions").exists()
+
+
+def test_the_twin_blanks_a_record_on_that_records_own_slots(cart):
+    record = cart[1]
+    wiring = wiring_from(record.manifest["wiring"])
+    slower = replace(wiring, slot_us=33_360, count_until_us=33_360)
+    then, now = (probes_in(record, one, 100_000) for one in (wiring, slower))
+    np.testing.assert_array_equal(then.counts, now.counts)
+
+
+def test_a_rigs_file_can_be_rehearsed_on_the_simulator(tmp_path):
+    path = tmp_path / "rig.toml"
+    path.write_text('array = "serial:A"\ndriver.baud = 115200')
+    assert resolve(path, {"array": "serial:B"}).settings.driver == {"baud": 115200}
+    assert resolve(path, {"array": "sim:mature"}).settings.driver == {}
+
+
+def test_a_damaged_checkpoint_is_refused_before_the_drift_check(private_home):
+    summary, _ = quick_run(0.1, culture="dish")
+    (summary.directory / "checkpoint.safetensors").write_bytes(b"cut")
+    records = set(private_home.rglob("session.json"))
+    with pytest.raises(bioloop.InputError, match="cannot read the weights"):
+        bioloop.run(resume=summary.directory, fast=True, frozen=True)
+    assert set(private_home.rglob("session.json")) == records
 
 
 def test_cartpole_stays_up_through_the_culture():
