@@ -18,6 +18,8 @@ def show_findings(findings: Findings, closing: Iterable[str], console: Console) 
         table.add_row(condition.name, str(score.cultures), NAMES[measure], *figures)
     if findings.conditions:
         console.print(table)
+    for warning in findings.warnings():
+        console.print(warning)
     for comparison in findings.comparisons:
         console.print(f"\n{findings.sentence(*comparison)}")
     console.print("", *closing, sep="\n", soft_wrap=True)

@@ -38,6 +38,7 @@ class Member:
             "simulated": manifest["simulated"],
             "seed": manifest["settings"]["seed"],
             "stop_reason": session.stop_reason,
+            "calibration_usable": manifest.get("calibration", {}).get("usable"),
             "play_minutes": scores.minutes,
             **{str(measure): scores.series[measure].mean() for measure in MEASURES},
             "balls": len(scores.series["hit_rate"].values),
@@ -121,6 +122,21 @@ class Findings:
             and theirs.members[0].game == ours.members[0].game
         ]
         return cls(list(conditions.values()), comparisons, effect)
+
+    def warnings(self) -> list[str]:
+        """What went into the means although it may not belong there."""
+        facts = [member.facts for condition in self.conditions for member in condition.members]
+        counts = {
+            "did not complete": sum(one["stop_reason"] != "completed" for one in facts),
+            "played on a dish that calibration found unusable": sum(
+                one["calibration_usable"] is False for one in facts
+            ),
+        }
+        return [
+            f"The means include {counted(count, 'session')} that {what}."
+            for what, count in counts.items()
+            if count
+        ]
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         """The rows of the CSV files and of `--json`."""

@@ -75,7 +75,7 @@ def methods(session: Session) -> str:
     sentences = [
         f"{dish_of(session).capitalize()} on an array of {geometry.count} electrodes{contacts} "
         f"played {game_of(settings)} for "
-        f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.3g} minutes of {clock} time, "
+        f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.4g} min of {clock} time, "
         f"at {1e6 / manifest['period_us']:.4g} ticks a second, with "
         f"{manifest['lead_us'] / 1000:g} ms from the end of a count to the next pulses.",
         f"{_encoder(manifest)} set biphasic, negative-first pulses "
@@ -132,7 +132,8 @@ def _training(session: Session) -> list[str]:
     )
     if "from" in origin:
         found.append("The weights came from an earlier session, with whatever training it had.")
-    if aim := _PRETRAINING.get(origin["method"]):
+    if origin["method"] != "off":
+        aim = _PRETRAINING.get(origin["method"], f"by the method {origin['method']}")
         found.append(
             f"Before play, the software was trained {aim}, through a statistical model fitted to "
             "a culture's responses."

@@ -63,11 +63,12 @@ def main() -> None:
         while True:
             job = jobs.get()
             channel.post({"failure": _play(job, Path(job["folder"]))}, wait=True)
-    except ChannelClosed:
-        _leave()
-    finally:
-        if latest:
-            shutil.rmtree(latest["folder"], ignore_errors=True)
+    except (ChannelClosed, SystemExit):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if latest:
+        shutil.rmtree(latest["folder"], ignore_errors=True)
+    # The sweep waits for this exit, and unloading torch is slow.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -121,6 +121,7 @@ def on_cluster(
     except ImportError:
         raise InputError("a cluster needs Dask: pip install 'bioloop[dask]'") from None
     try:
+        distributed.comm.get_address_host_port(address)
         client = distributed.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except ValueError as error:
         raise InputError(f"cluster is {address!r} ({error}); allowed: tcp://HOST:PORT") from None

@@ -140,8 +140,9 @@ def test_a_planted_response_is_found_at_its_place_and_latency(played, tmp_path):
 
 
 def test_a_killed_session_with_lost_ticks_says_so(played, tmp_path):
-    text = text_of(report(killed(played, tmp_path / "killed")).path)
-    assert "Unfinished:" in text and "5 ticks lost" in text
+    done = report(killed(played, tmp_path / "killed"))
+    assert "Unfinished:" in text_of(done.path) and "5 ticks lost" in text_of(done.path)
+    assert "1 session that did not complete" in done.findings.warnings()[0]
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def test_a_sweep_survives_kills_and_failures_resumes_and_is_the_same_on_dask(tmp
     require(find_spec("distributed"), "Dask is not installed")
     from distributed import LocalCluster
 
+    with pytest.raises(bioloop.InputError, match="allowed: tcp://HOST:PORT"):
+        sweep(tmp_path / "study.toml", out=tmp_path / "other", cluster="tcp://127.0.0.1")
     remote = shutil.copytree(local, tmp_path / "remote")
     redone = remote / "runs" / records[1].directory.name
     shutil.rmtree(redone)
