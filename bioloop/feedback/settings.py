@@ -12,7 +12,8 @@ MAX_BURST_PULSES, MAX_BURST_S = 400, 10
 MEAN_BURST_HZ = 30
 Hertz = Annotated[float, Field(ge=1, le=Limits.pulse_rate_hz)]
 Pulses = Annotated[int, Field(ge=0, le=MAX_BURST_PULSES)]
-Gain, Cap = Annotated[float, Field(ge=0, le=10)], Annotated[float, Field(ge=1, le=10)]
+Gain = Annotated[float, Field(ge=0, le=10)]
+Cap = Annotated[float, Field(ge=1, le=10)]
 
 
 class Burst(Settings):

@@ -145,4 +145,5 @@ def gym_game(settings: GymSettings, downsample: int, own: MakeEnv | None = None)
         ),
         most_at_once=_AT_ONCE,
         pace=lambda _: 1,
+        events=() if published else None,
     )

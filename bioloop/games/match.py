@@ -1,5 +1,6 @@
 """A game as the loop sees it: episode after episode, with a tally of what happened."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
+
+from bioloop.errors import Fault
 
 
 class Outcome(NamedTuple):
@@ -20,7 +23,7 @@ class Match:
         self.env = env
         self.tally: Counter[str] = Counter()
         self.scores: list[float] = []
-        """Of each finished episode: the sum of `info["score"]`, or else of the rewards."""
+        """Of each finished episode: the sum of `info["score_gained"]`, or else of the rewards."""
         self.total_score = self._score = 0.0
         self.observation = env.reset(seed=seed)[0]
 
@@ -28,7 +31,9 @@ class Match:
         info: dict[str, Any]
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         events, ended = info.get("events", ()), terminated or truncated
-        self._score += info.get("score", reward)
+        self._score += info.get("score_gained", reward)
+        if not math.isfinite(self._score + reward):
+            raise Fault("the game gave a reward or a score of NaN or infinity")
         if ended:
             self.scores.append(float(self._score))
             self.total_score, self._score = self.total_score + self.scores[-1], 0.0

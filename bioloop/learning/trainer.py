@@ -9,7 +9,7 @@ from bioloop.learning.checkpoint import Checkpoint
 from bioloop.learning.joint import Step, make_optimizer, update
 
 # On a CPU, a minibatch goes through the CNN in pieces whose first maps stay in the cache.
-_PIECE_VALUES = 1_250_000
+_PIECE_VALUES = 2_500_000
 
 
 class Trainer:

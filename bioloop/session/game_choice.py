@@ -8,7 +8,7 @@ from bioloop.games.doom.env import doom_game
 from bioloop.games.game import Game
 from bioloop.games.gym_games import gym_game
 from bioloop.games.pong.env import pong_game
-from bioloop.session.idle import CNN_SETTINGS, HIT_MISS
+from bioloop.session.idle import CNN_SETTINGS
 from bioloop.session.own import OwnParts
 from bioloop.session.request import Request
 from bioloop.session.settings import SessionSettings
@@ -40,8 +40,8 @@ def checked_game(request: Request) -> Game:
     _check_observations(request, game)
     _check_fixed_parts(settings, game)
     if game.events is not None:
-        if "hit" not in game.events:
-            request.refuse("in a game without hits and misses", *HIT_MISS)
+        if "hit" not in game.events and settings.feedback.answers("hit_miss"):
+            raise InputError("feedback.trigger is hit_miss, and this game has no hits or misses")
         known = (*game.events, "episode_end")
         for name in settings.feedback.events if settings.feedback.answers("event") else ():
             if name not in known:

@@ -17,7 +17,7 @@ CNN_SETTINGS = _keys(
     "encoder_cnn_channels encoder_cnn_downsample encoder_cnn_head encoder_cnn_afterimage "
     "encoder_same_frame_methods",
 )
-HIT_MISS = _keys("feedback", "hit_hz hit_ms miss_hz miss_ms")
+_HIT_MISS = _keys("feedback", "hit_hz hit_ms miss_hz miss_ms")
 _PENALTIES = _keys("ppo", "decoder_weight_l2_coef decoder_bias_l2_coef")
 _ENCODER_LEARNING = _keys("ppo", "encoder_entropy_coef encoder_learning_rate_scale")
 _PRETRAINING = _keys("pretrain", "steps games teacher_gamma")
@@ -98,7 +98,7 @@ def _of_feedback(settings: SessionSettings) -> Idle:
         keys = [f"feedback.{name}" for name in type(feedback).model_fields if name != "enabled"]
         yield "while feedback.enabled is false", [*keys, "stimulation.feedback_amplitude_ua"]
     by_trigger = {
-        "hit_miss": HIT_MISS,
+        "hit_miss": _HIT_MISS,
         "reward": _keys("feedback", "positive negative reward_threshold"),
         "event": ["feedback.events"],
     }

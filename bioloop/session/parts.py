@@ -74,7 +74,7 @@ class Parts:
         """The weights to start from, and for the record, where they came from."""
         settings, wiring = self.settings, self.plan.wiring
         earlier = footing.weights_from or starts_from
-        origin = {"from": str(earlier.directory.absolute())} if earlier else {}
+        origin: dict[str, Any] = {"from": str(earlier.directory.absolute())} if earlier else {}
         checkpoint = self.load_earlier_weights(footing, starts_from)
         if footing.weights_from:
             return checkpoint, footing.weights_from.manifest["pretraining"] | origin

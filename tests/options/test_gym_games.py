@@ -8,6 +8,7 @@ from support import require
 
 import bioloop
 from bioloop.games.gym_games import Adapted
+from bioloop.games.match import Match
 from bioloop.session.game_choice import checked_game
 from bioloop.session.request import resolve
 
@@ -29,6 +30,12 @@ def test_mixed_observations_and_joint_actions_are_laid_flat():
     assert (env.scalars, env.frame_shape, env.actions) == (3, (2, 3), 6)
     assert env.step(0)[0].tolist() == [0, 1, 0, 0, 0, 0, 0, 0.25, 0]
     assert [env.step(action)[4]["action"] for action in (0, 2, 4)] == [[0, -1], [0, 1], [1, 0]]
+
+
+def test_a_reward_of_nan_is_a_fault():
+    env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: np.nan)
+    with pytest.raises(bioloop.Fault, match="NaN"):
+        Match(env, 0).step(0)
 
 
 def test_an_atari_frame_is_downsampled():
@@ -62,6 +69,7 @@ REFUSED = [
     ("gym", {"fixed.encoder": "place"}, "up to the game's 4 scalars"),
     ("gym", {"pong.ball_px": 3}, "no effect while game is gym"),
     ("gym", {"feedback.trigger": "event"}, "without feedback.events"),
+    ("gym", {"feedback.trigger": "hit_miss"}, "no hits or misses"),
     ("gym", {"game": "own"}, "pass game= to bioloop.run"),
     ("pong", {"feedback.trigger": "event", "feedback.events.goal.pulses": 3}, "hit, miss, point"),
     ("pong", {"feedback.positive.pulses": 3}, "no effect while feedback.trigger is hit_miss"),

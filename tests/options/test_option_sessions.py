@@ -69,7 +69,7 @@ def test_tensorboard_has_every_update_and_score(cart):
 
 
 def test_another_culture_starts_from_a_checkpoint(cart):
-    start = {"start_from": str(cart[0].directory), "calibration.encoding_sites": 3}
+    start = {"start_from": str(cart[0].directory), "calibration.encoding_sites": 2}
     brief = BRIEF | {"pretrain.steps": 32, "pretrain.games": 8}
     summary, _ = quick_run(0.1, start, brief, session="gym", array="sim:mature:2", seed=2)
     theirs, ours = (load_file(s.directory / "checkpoint.safetensors") for s in (cart[0], summary))

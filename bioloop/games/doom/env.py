@@ -57,7 +57,7 @@ def _engines(settings: DoomSettings, downsample: int) -> Engines:
 
 
 class DoomEnv(gym.Env[Observation, int]):
-    """`info` has the step's `events`, and as `score` the scenario's own reward.
+    """`info` has the step's `events`, and as `score_gained` the scenario's own reward.
 
     With `mixed`, each episode draws its scenario, for training that must cover them all.
     """
@@ -105,7 +105,7 @@ class DoomEnv(gym.Env[Observation, int]):
         if sight.over and self._promoted():
             events.append("next_scenario")
         observation = view.observation_of(sight, math.prod(self._frame))
-        info = {"events": events, "score": sight.scenario_reward}
+        info = {"events": events, "score_gained": sight.scenario_reward}
         return observation, reward, sight.over and not sight.timed_out, sight.timed_out, info
 
     def render(self) -> Any:
