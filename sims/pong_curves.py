@@ -73,7 +73,7 @@ def draw(results, path):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
+parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 104))
 parser.add_argument("--out", type=Path, default=Path("out/pong_curves.json"), help="Resumed.")
 arguments = parser.parse_args()
 
