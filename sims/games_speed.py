@@ -30,7 +30,7 @@ REAL_TIME = {
     "feedback.trigger": "none",
     "ppo.steps_per_update": 64,
     "ppo.batch_size": 64,
-    "ppo.num_epochs": 40,
+    "ppo.num_epochs": 25,
     "ppo.device": "cpu",
 }
 
