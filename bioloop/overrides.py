@@ -10,11 +10,15 @@ MAX_DEPTH = 8
 MAX_VALUE_LENGTH = 20_000
 
 
+def normal_key(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")
+
+
 def merge(base: Mapping[str, Any], over: Mapping[str, Any], path: str = "") -> dict[str, Any]:
     """`base` with `over` laid on it. Keys may be dotted, in any case, with - for _."""
     merged, seen = dict(base), set()
     for typed, value in over.items():
-        key, _, rest = str(typed).strip().lower().replace("-", "_").partition(".")
+        key, _, rest = normal_key(str(typed)).partition(".")
         if (key, rest) in seen:
             raise InputError(f"{path}{typed} is given twice, in different spellings")
         seen.add((key, rest))

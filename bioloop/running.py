@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -11,12 +12,17 @@ from typing import Self
 from bioloop.errors import InputError
 from bioloop.storage import Claim, home
 
+HEEDED_WITHIN_S = 1
+
 
 class StopRequest:
     """While entered, a signal only raises a flag, so that it cannot cut the shutdown short."""
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
+        self.when_ignored: Callable[[signal.Signals], None] | None = None
+        """Called by a repeated signal once the first has gone unheeded, to end code that hangs."""
+        self._received_at_s = 0.0
         self._undo = ExitStack()
 
     def requested(self) -> bool:
@@ -34,7 +40,10 @@ class StopRequest:
         self._undo.close()
 
     def _note(self, number: int, _frame: object) -> None:
-        self.received = self.received or signal.Signals(number)
+        if self.received is None:
+            self.received, self._received_at_s = signal.Signals(number), time.monotonic()
+        elif self.when_ignored and time.monotonic() - self._received_at_s > HEEDED_WITHIN_S:
+            self.when_ignored(self.received)
 
 
 class Stoppable:
@@ -52,15 +61,18 @@ class Stoppable:
 def stop_all(patience_s: float = 10) -> dict[int, bool]:
     """Signal all that may stimulate under BIOLOOP_HOME. By process id: whether it has ended."""
     running = {path: int(path.name.partition("-")[0]) for path in _running()}
-    for process_id in set(running.values()):
-        # Another user's process is reported as still running, and must not hold up the rest.
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(process_id, signal.SIGTERM)
-            # One paused with Ctrl-Z must wake to close its record.
-            os.kill(process_id, signal.SIGCONT)
-    deadline_s = time.monotonic() + patience_s
-    while (left := running.keys() & _running()) and time.monotonic() < deadline_s:
-        time.sleep(0.05)
+    left = set(running)
+    # The second signal ends a game that hangs.
+    for wait_s in (patience_s / 2, patience_s / 2):
+        for process_id in {running[path] for path in left}:
+            # Another user's process is reported as still running, and must not hold up the rest.
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(process_id, signal.SIGTERM)
+                # One paused with Ctrl-Z must wake to close its record.
+                os.kill(process_id, signal.SIGCONT)
+        deadline_s = time.monotonic() + wait_s
+        while (left := left.intersection(_running())) and time.monotonic() < deadline_s:
+            time.sleep(0.05)
     return {process_id: path not in left for path, process_id in running.items()}
 
 

@@ -14,6 +14,13 @@ MAX_BACKLOG_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 18
 
 
+def give_way(niceness: int = 0) -> None:
+    """For a child that is in no hurry: on waking, it never takes the loop's core from it."""
+    os.nice(niceness)
+    if sys.platform == "linux":
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class ChannelClosed(Exception):
     """The other side has exited or stalled."""
 

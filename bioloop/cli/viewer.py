@@ -1,6 +1,5 @@
 """The live terminal view. It is drawn by its own process, so a slow terminal costs no tick."""
 
-import os
 import time
 from contextlib import suppress
 from typing import Any, Self
@@ -16,7 +15,7 @@ from rich.text import Text
 from bioloop.cli.output import console
 from bioloop.session.observer import Observer
 from bioloop.session.summary import score_text
-from bioloop.worker import Channel, ChannelClosed, Worker
+from bioloop.worker import Channel, ChannelClosed, Worker, give_way
 
 LOG_INTERVAL_S = 10
 _RATE_WINDOW_MINUTES = 1 / 60
@@ -105,7 +104,7 @@ def _show(channel: Channel, live: Live) -> None:
 
 
 def main() -> None:
-    os.nice(10)
+    give_way(10)
     live = Live(console=console(), auto_refresh=False, transient=True)
     with suppress(ChannelClosed, OSError):
         if live.console.is_terminal:

@@ -16,6 +16,7 @@ from bioloop.feedback.rules import DEFAULT_STRENGTH, Rules
 from bioloop.feedback.settings import (
     MAX_BURST_PULSES,
     MAX_BURST_S,
+    MAX_EVENTS_PER_MINUTE,
     MEAN_BURST_HZ,
     Burst,
     FeedbackSettings,
@@ -47,7 +48,10 @@ class Feedback:
         seed: int,
         rules: Rules | None = None,
         rest_us: int = 0,
+        rare_events: bool = True,
     ) -> None:
+        """Unless hits and misses are known to be rare, the game waits enough to make them so."""
+        self._rare_events = rare_events
         self._settings, self._wiring = settings, wiring
         self._step_us, self._current_step_ua = device.time_step_us, device.current_step_ua
         self._min_interval_us = min_interval_us
@@ -75,7 +79,11 @@ class Feedback:
         for kind in outcome.events:
             # A train of this kind that has yet to start says the same.
             if kind in self._answered and all(t.kind != kind for t in list(self._trains)[1:]):
-                self._trains.append(self._hit() if kind == "hit" else self._miss())
+                train = self._hit() if kind == "hit" else self._miss()
+                if not self._rare_events:
+                    duration_us = max(train.duration_us, math.ceil(60e6 / MAX_EVENTS_PER_MINUTE))
+                    train = train._replace(duration_us=duration_us, pauses=True)
+                self._trains.append(train)
         if self._rules:
             for name, burst in self._rules.answer(outcome, following):
                 self._trains.append(self._burst(name, burst, note))

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bioloop.errors import Fault
 from bioloop.feedback.settings import Burst, FeedbackSettings, Signal
 from bioloop.games.match import Outcome
+from bioloop.overrides import normal_key
 
 DEFAULT_STRENGTH = 0.8
 MAX_OWN_BURSTS = 8
@@ -30,7 +32,7 @@ class Moment(NamedTuple):
     """The temporal-difference error: above 0 when the step went better than expected."""
 
 
-Rule = Callable[[Moment], Iterable[Burst] | None]
+Rule = Callable[[Moment], Burst | Iterable[Burst] | None]
 
 
 class Expectation:
@@ -52,6 +54,8 @@ class Expectation:
         self._state = np.append(np.tanh(following[: len(state) - 1]), 1)
         ahead = 0 if outcome.episode_ended else self._gamma * self.value()
         error = outcome.reward + ahead - expected
+        if math.isnan(error):
+            raise Fault("the game gave an observation with NaN in it")
         self._weights += _VALUE_RATE * error * state / (state @ state)
         return error
 
@@ -85,13 +89,17 @@ class Rules:
     def _bursts(self, moment: Moment) -> Iterator[tuple[str, Burst]]:
         settings = self._settings
         if self._own:
-            yield from (("own", burst) for burst in islice(self._own(moment) or (), MAX_OWN_BURSTS))
+            answer = self._own(moment) or ()
+            for burst in islice([answer] if isinstance(answer, Burst) else answer, MAX_OWN_BURSTS):
+                if not isinstance(burst, Burst):
+                    raise Fault(f"the feedback rule gave {burst!r:.60}; allowed: bioloop.Burst")
+                yield "own", burst
         elif settings.trigger == "reward" and abs(moment.reward) > settings.reward_threshold:
             yield self._for_reward(moment.reward, moment.surprise)
         elif settings.trigger == "event":
             for name in dict.fromkeys(moment.events):
-                if name.lower() in settings.events:
-                    yield name, self._for_event(name.lower(), moment.surprise)
+                if (key := normal_key(name)) in settings.events:
+                    yield name, self._for_event(key, moment.surprise)
         if settings.episodes and moment.episode_ended and moment.episode_reward:
             yield self._for_episode(moment.episode_reward)
 

@@ -10,6 +10,8 @@ from bioloop.settings import Settings
 MAX_BURST_PULSES, MAX_BURST_S = 400, 10
 # A burst is followed by enough quiet to keep its electrodes to this rate, which bounds the dose.
 MEAN_BURST_HZ = 30
+# Hits and misses answered, which bounds their dose. Pong at its usual speed has under 30.
+MAX_EVENTS_PER_MINUTE = 90
 Hertz = Annotated[float, Field(ge=1, le=Limits.pulse_rate_hz)]
 Pulses = Annotated[int, Field(ge=0, le=MAX_BURST_PULSES)]
 Gain = Annotated[float, Field(ge=0, le=10)]

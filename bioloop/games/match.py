@@ -31,6 +31,8 @@ class Match:
         info: dict[str, Any]
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         events, ended = info.get("events", ()), terminated or truncated
+        if not isinstance(events, list | tuple) or not all(type(name) is str for name in events):
+            raise Fault(f'the game gave info["events"] = {events!r:.60}; allowed: a list of text')
         self._score += info.get("score_gained", reward)
         if not math.isfinite(self._score + reward):
             raise Fault("the game gave a reward or a score of NaN or infinity")

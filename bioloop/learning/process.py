@@ -18,7 +18,7 @@ from bioloop.learning.trainer import Trainer
 from bioloop.policy.config import PPOConfig
 from bioloop.policy.deploy import flat_weights
 from bioloop.policy.networks import Networks, Shape, seeded
-from bioloop.worker import Channel, ChannelClosed
+from bioloop.worker import Channel, ChannelClosed, give_way
 
 
 class _Inbox:
@@ -81,7 +81,7 @@ def main() -> None:
     with suppress(ChannelClosed):
         job = channel.take(None)
         if job["real_time"]:
-            os.nice(19)
+            give_way(19)
         try:
             _learn(channel, job)
         except (OSError, RuntimeError) as error:

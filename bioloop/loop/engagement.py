@@ -1,6 +1,7 @@
 """One recorded stretch on the array, and the order in which it ends."""
 
 import gc
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -51,8 +52,10 @@ def engage(
                 # A full collection over the libraries' objects would cost many ticks.
                 gc.freeze()
                 engagement.pacer.start()
+                stop.when_ignored = _break_out
                 yield engagement
         finally:
+            stop.when_ignored = None
             try:
                 with _noting_failure(engagement):
                     engagement.pacer.finish()
@@ -79,6 +82,10 @@ def _noting_failure(engagement: Engagement) -> Iterator[None]:
             engagement.stop_detail = str(error) if expected else repr(error)
         if not expected:
             raise
+
+
+def _break_out(received: signal.Signals) -> None:
+    raise Stop.by(received)
 
 
 def _close(recorder: Recorder, engagement: Engagement) -> None:

@@ -109,6 +109,7 @@ class RulePlayer(Player):
         self._encoder.input[:] = observation
         asked = np.empty_like(self._lowest)
         asked[0], asked[1] = self._encode(observation, self._layout)
+        asked[1] = np.where(asked[0] == 0, self._lowest[1], asked[1])
         allowed = asked.clip(self._lowest, self._highest)
         # Only these ranges were checked against the limits before the first pulse.
         if not (abs(asked - allowed) < 1e-4).all():

@@ -28,7 +28,7 @@ _TIME, _COUNT, _ELECTRODE = np.dtype("<i8"), np.dtype("<u4"), np.dtype("<u2")
 _SPIKE_BYTES = _TIME.itemsize + _ELECTRODE.itemsize
 _INT32 = np.dtype(np.int32)
 _PULSE_BYTES, _COMMAND_BYTES, _REPORT_BYTES = _PULSE.size, _COMMAND.size, _REPORT.size
-_PURPOSES, _PURPOSE_COUNT = tuple(Purpose), len(Purpose)
+_PURPOSES = tuple(Purpose)
 _STATUSES = {s.value: s for s in (Status.OK, Status.LATE, Status.LOST, Status.REFUSED)}
 
 # Skips a named tuple's own constructor, which would double the time per pulse.
@@ -81,7 +81,7 @@ def exchange_bytes(pulses: float, spikes: float) -> float:
 
 
 # A tick runs these once, on cold caches, where each distinct call costs about a microsecond.
-# So they keep to plain loops and arithmetic; sims/link_bench.py shows the effect.
+# So they make as few as they can; sims/link_bench.py shows the effect.
 def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
     parts = []
     for time, site, first, first_us, second, second_us, why in pulses:
@@ -91,16 +91,16 @@ def _pack_pulses(pulses: Sequence[Pulse]) -> bytes:
 
 
 def _unpack_pulses(body: bytes, at: int, count: int) -> list[Pulse]:
-    pulses = []
-    while count:
-        time, site, first, first_us, second, second_us, why = _PULSE.unpack_from(body, at)
-        if why >= _PURPOSE_COUNT:
-            raise BadFrame(f"a pulse has the unknown purpose {why}")
-        fields = time, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]
-        pulses.append(_new(Pulse, fields))
-        at += _PULSE_BYTES
-        count -= 1
-    return pulses
+    if not count:
+        return []
+    rows = _PULSE.iter_unpack(body[at : at + count * _PULSE_BYTES])
+    try:
+        return [
+            _new(Pulse, (us, site, first / 1e3, first_us, second / 1e3, second_us, _PURPOSES[why]))
+            for us, site, first, first_us, second, second_us, why in rows
+        ]
+    except IndexError:
+        raise BadFrame("a pulse has an unknown purpose") from None
 
 
 def _fields(layout: struct.Struct, body: bytes, *, exact: bool = False) -> tuple[int, ...]:

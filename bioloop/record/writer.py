@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from bioloop.record.tables import SCHEMAS, batches
-from bioloop.worker import Channel, ChannelClosed
+from bioloop.worker import Channel, ChannelClosed, give_way
 
 SYNC_INTERVAL_S = 0.5
 
@@ -45,6 +45,7 @@ def main() -> None:
     # A shutdown signals every process; this one must last until the loop has closed the record.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    give_way()
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         try:

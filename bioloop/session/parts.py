@@ -135,6 +135,7 @@ class Parts:
             self.seeds.feedback,
             rules,
             round(settings.episode_rest_s * 1e6),
+            rare_events=settings.game == "pong" and settings.pong.ball_speed <= 2,
         )
         health = HealthMonitor(baseline, wiring.readout)
         return Loop(pacer, wiring, self.match, self.player, feedback, health, coach, version)

@@ -6,7 +6,13 @@ from typing import Any
 
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.errors import InputError
-from bioloop.feedback.settings import MAX_BURST_PULSES, MAX_BURST_S, MEAN_BURST_HZ, FeedbackSettings
+from bioloop.feedback.settings import (
+    MAX_BURST_PULSES,
+    MAX_BURST_S,
+    MAX_EVENTS_PER_MINUTE,
+    MEAN_BURST_HZ,
+    FeedbackSettings,
+)
 from bioloop.loop.pacer import default_lead_us, shortest_lead_us
 from bioloop.rig.array import Array
 from bioloop.rig.driver import ArrayInfo
@@ -17,8 +23,6 @@ from bioloop.session.settings import SessionSettings, StimulationSettings
 
 ROLES = ("encoding", "feedback", "readout")
 NOMINAL_BLANK_US = 4000
-# A bound for the dose of feedback; Pong at its usual speed has under 30.
-MAX_EVENTS_PER_MINUTE = 90
 
 
 @dataclass(frozen=True)

@@ -171,3 +171,25 @@ def test_a_hung_engine_does_not_outlive_a_killed_session():
         session.kill()
     assert_gone([host, engine])
     assert not folder.exists()
+
+
+def test_rewards_and_the_frame_follow_their_settings():
+    weights = {"kill_reward": 7, "damage_penalty": 1000, "ammo_penalty": 0}
+    with doom(4, scenario="defend_the_center", screen_resolution="160x120", **weights) as env:
+        seen, over, rewards = env.reset(seed=1)[0], False, set()
+        assert seen[view.SCALARS :].shape == (30 * 40,)
+        while not over:
+            left, ahead = seen[view.OF_PLAYER + 1 : view.OF_PLAYER + 3]
+            action = 1 if abs(left) < 0.08 and ahead > 0 else 2 if left > 0 else 4
+            seen, reward, died, timed_out, _ = env.step(action)
+            rewards.add(reward)
+            over = died or timed_out
+    assert 7 in rewards and min(rewards) <= -1000
+
+
+def test_a_named_class_fills_an_enemy_slot():
+    def slots_filled(**settings):
+        with doom(scenario="health_gathering", **settings) as env:
+            return env.reset(seed=1)[0][view.OF_PLAYER : view.SCALARS].reshape(5, 10)[:, -1].sum()
+
+    assert (slots_filled(), slots_filled(monsters=("Medikit",))) == (0, 5)

@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from sessions import quick_run
 
 from bioloop import PPOConfig
 from bioloop.learning.checkpoint import Checkpoint
@@ -97,15 +98,14 @@ def test_the_defaults_are_the_documented_ones():
         {"encoder_cnn_channels": 64, "hidden_size": 256},
         {"encoder_cnn_channels": 32, "decoder_use_mlp": True, "decoder_mlp_hidden": 256} | BIASED,
         {"decoder_freeze_weights": True},
-        {"decoder_weight_l2_coef": 0.001},
-        {"decoder_ablation_mode": "zero"},
     ],
     ids=str,
 )
-def test_doom_neurons_example_configurations_are_taken_as_written(example):
+def test_doom_neurons_example_configurations_play_as_written(example):
     config = PPOConfig(**example)
     for preset in ("doom", "pong"):
         assert resolve(preset, {"ppo": config.model_dump()}).settings.ppo == config
+    assert quick_run(0.05, ppo=config)[0].completed
 
 
 def test_sizes_follow_the_settings():

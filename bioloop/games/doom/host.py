@@ -93,6 +93,9 @@ def _leave_with_parent(folder: str) -> None:
 
 
 def main() -> None:
+    # A shutdown signals every process; this one must last until it can take the engines along.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         job = channel.take(None)
