@@ -14,11 +14,13 @@ MAX_BACKLOG_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 18
 
 
-def give_way(niceness: int = 0) -> None:
-    """For a child that is in no hurry: on waking, it never takes the loop's core from it."""
-    os.nice(niceness)
+def give_way(wholly: bool = False) -> None:
+    """For a child that is in no hurry: on waking, it never takes the loop's core from it.
+
+    With `wholly`, it also gives a core back the moment the loop wakes, which niceness does not.
+    """
     if sys.platform == "linux":
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        os.sched_setscheduler(0, os.SCHED_IDLE if wholly else os.SCHED_BATCH, os.sched_param(0))
 
 
 class ChannelClosed(Exception):

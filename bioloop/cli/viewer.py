@@ -104,7 +104,7 @@ def _show(channel: Channel, live: Live) -> None:
 
 
 def main() -> None:
-    give_way(10)
+    give_way()
     live = Live(console=console(), auto_refresh=False, transient=True)
     with suppress(ChannelClosed, OSError):
         if live.console.is_terminal:

@@ -61,6 +61,9 @@ def _learn(channel: Channel, job: dict[str, Any]) -> NoReturn:
     trainer, board = Trainer(checkpoint, job["rate_scale"]), Board(directory)
     inbox = _Inbox(channel, config.steps_per_update + 1, board)
     channel.post({"device": trainer.device.type}, wait=True)
+    # Not before: the session waits for the lines above, on however busy a machine.
+    if job["real_time"]:
+        give_way(wholly=True)
     while True:
         steps, checkpoint.mean_counts = inbox.rollout()
         began_s = time.monotonic()
@@ -81,7 +84,7 @@ def main() -> None:
     with suppress(ChannelClosed):
         job = channel.take(None)
         if job["real_time"]:
-            give_way(19)
+            give_way()
         try:
             _learn(channel, job)
         except (OSError, RuntimeError) as error:
