@@ -127,6 +127,10 @@ class RemoteDriver(Driver):
     def close(self) -> None:
         self.connection.close()
 
+    def usual_lead_us(self) -> int:
+        """Twice the usual: the reply and the command each wait for another process to wake."""
+        return super().usual_lead_us() * (1 if self.info.virtual_time else 2)
+
     def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:
         return 0 if self.info.virtual_time else math.ceil(self._line_us(tick_us, pulses_per_s))
 

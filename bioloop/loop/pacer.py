@@ -11,7 +11,6 @@ from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.signals import Command, Pulse, Reply, Status
 from bioloop.running import StopRequest
 
-DEFAULT_LEAD_US = 5_000
 # The host's share of the lead, beyond the notice that the device needs.
 WORK_US = 1_000
 # This many refusals within a minute mean that the settings and the limits disagree.
@@ -26,7 +25,8 @@ def shortest_lead_us(array: Array, period_us: int, pulses_per_s: float) -> int:
 
 
 def default_lead_us(array: Array, period_us: int, pulses_per_s: float) -> int:
-    return max(DEFAULT_LEAD_US, shortest_lead_us(array, period_us, pulses_per_s) + WORK_US)
+    needed_us = shortest_lead_us(array, period_us, pulses_per_s) + WORK_US
+    return max(array.driver.usual_lead_us(), needed_us)
 
 
 class Pacer:

@@ -13,6 +13,8 @@ from bioloop.rig.limits import Limits
 from bioloop.rig.signals import Command, Pulse, Reply
 from bioloop.storage import Claim
 
+DEFAULT_LEAD_US = 5_000
+
 
 def claim_hardware(name: str) -> Claim:
     """Sole use of a device among all users of this machine."""
@@ -93,6 +95,10 @@ class Driver(ABC):
     def rest(self, duration_us: int) -> None:
         """Let hours pass at once, which only a simulation in virtual time can."""
         raise InputError(f"array {self.info.name} cannot skip ahead in time")
+
+    def usual_lead_us(self) -> int:
+        """The notice that a session gives its commands, unless it or the link needs more."""
+        return DEFAULT_LEAD_US
 
     def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:
         """The time that a tick's reply and the next command spend on the wire."""

@@ -62,7 +62,7 @@ class SessionSettings(Settings):
     tick_hz: float = Field(10, ge=1, le=2000)
     """Decisions a second. The period is rounded to the array's time step."""
     lead_ms: float | None = Field(None, gt=0, le=200)
-    """From the end of one count to the start of the next pulses; 5 unless the link needs more."""
+    """From the end of one count to the start of the next pulses; 5, or 10 across a link."""
     drift_check: bool = True
     """Compare a calibrated culture with its profile before play."""
     game: Literal["pong", "doom", "gym", "own"] = "pong"

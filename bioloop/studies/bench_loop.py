@@ -10,9 +10,9 @@ from typing import Any
 import psutil
 
 from bioloop.errors import Fault
-from bioloop.loop.pacer import DEFAULT_LEAD_US
 from bioloop.record.session import load_session
 from bioloop.rig.clock import RealClock
+from bioloop.rig.driver import DEFAULT_LEAD_US
 from bioloop.session.observer import Observer
 from bioloop.session.run import run
 from bioloop.session.summary import Summary
