@@ -37,7 +37,7 @@ def show_summary(summary: Summary, console: Console) -> None:
     start = _METHODS.get(s.pretraining["method"])
     learning = [f"pretrained through the twin, {start}" if start else "not pretrained"]
     learning += [f"weights from {s.pretraining['from']}"] if "from" in s.pretraining else []
-    learning += [f"{s.updates} live updates", *filter(None, [s.learner_failure])]
+    learning += [f"live updates: {s.updates}", *filter(None, [s.learner_failure])]
     table.add_row("Software", "; ".join(learning))
     table.add_row("Seed", str(s.seed))
     console.print(table)

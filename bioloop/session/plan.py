@@ -18,6 +18,7 @@ from bioloop.rig.array import Array
 from bioloop.rig.driver import ArrayInfo
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import electrode_capacity_nc
+from bioloop.rig.slots import slot_us_for
 from bioloop.rig.wiring import Wiring
 from bioloop.session.settings import SessionSettings, StimulationSettings
 
@@ -48,7 +49,7 @@ def nominal_wiring(geometry: Geometry, settings: CalibrationSettings, step_us: i
     sites = max(1, min(settings.encoding_sites, len(usable) - 2 * settings.feedback_sites))
     first_site = len(usable) - sites
     first_feedback = max(1, first_site - settings.feedback_sites)
-    slot_us = _slot_us(settings.max_frequency_hz, step_us)
+    slot_us = slot_us_for(settings.max_frequency_hz, step_us)
     return Wiring(
         encoding=usable[first_site:],
         readout=usable[:first_feedback],
@@ -72,7 +73,7 @@ def make_plan(
         calibrated.min_frequency_hz if given.min_frequency_hz is None else given.min_frequency_hz
     )
     high_hz = given.max_frequency_hz or calibrated.max_frequency_hz
-    wiring = _overridden(chosen, given, _slot_us(high_hz, step_us))
+    wiring = _overridden(chosen, given, slot_us_for(high_hz, step_us))
     wiring.check(array.info.geometry)
     _at_most("stimulation.min_frequency_hz", low_hz, high_hz, "the highest frequency")
     for low_ua, high_ua in zip(wiring.min_amplitudes_ua, wiring.max_amplitudes_ua, strict=True):
@@ -97,10 +98,6 @@ def make_plan(
     # A slot is whole time steps, so the highest rate may be a hair under the one asked for.
     high_hz = 1e6 / wiring.slot_us
     return Plan(wiring, min(low_hz, high_hz), high_hz, period_us, lead_us + -lead_us % step_us)
-
-
-def _slot_us(max_frequency_hz: float, step_us: int) -> int:
-    return math.ceil(round(1e6 / max_frequency_hz / step_us, 6)) * step_us
 
 
 def _overridden(chosen: Wiring, given: StimulationSettings, slot_us: int) -> Wiring:
