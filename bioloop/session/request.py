@@ -86,6 +86,8 @@ def resolve(
                 f"{source} is neither a session file nor a preset ({', '.join(preset_names())})"
             )
         typed = read_toml(Path(source))
+        if not typed:
+            raise InputError(f"{source} holds no settings; for the defaults, name a preset instead")
         preset = str(typed.pop("preset", "pong")).strip().lower()
         if preset not in preset_names():
             raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")

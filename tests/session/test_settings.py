@@ -80,8 +80,9 @@ def test_a_file_as_people_save_it_means_the_same(saved, tmp_path):
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (b"#" * (2 << 20), "larger than 1 MiB"),
         (b'preset = "chess"', "allowed: .*pong"),
+        (b"", "holds no settings"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_refused_with_the_cause(content, message, tmp_path):
     (tmp_path / "session.toml").write_bytes(content)
