@@ -136,7 +136,7 @@ def take_up(
     fast: bool = False,
     options: Mapping[str, object] | None = None,
     limits: Limits | None = None,
-    confirm: Confirm | None = None,
+    yes: bool | Confirm = False,
 ) -> Iterator[Dish]:
     """Sole use of the culture and the array, where `bioloop stop` can find them."""
     with ExitStack() as undo:
@@ -151,7 +151,7 @@ def take_up(
             array = _on_new_clock(simulation, array, fast)
         dish = Dish(array, culture_id, simulation)
         if not array.info.simulated:
-            _confirm_live(dish, confirm)
+            _confirm_live(dish, yes)
         undo.callback(dish.save)
         yield dish
 
@@ -189,7 +189,7 @@ def _as_it_was_left(grown: "Culture", culture_id: str, options: Mapping[str, obj
     return kept
 
 
-def _confirm_live(dish: Dish, confirm: Confirm | None) -> None:
+def _confirm_live(dish: Dish, yes: bool | Confirm) -> None:
     name = dish.array.info.name
     if dish.profile is None:
         raise InputError(
@@ -200,9 +200,9 @@ def _confirm_live(dish: Dish, confirm: Confirm | None) -> None:
         f"Stimulate the {known}living culture {dish.profile.culture_id!r} on array {name}? "
         f"It has had {dish.ledger.minutes_used():.1f} minutes in the last 24 hours."
     )
-    if confirm is None:
+    if not (callable(yes) or yes):
         raise InputError(f"array {name} is live; confirm with --yes that it may stimulate")
-    if not confirm(question):
+    if callable(yes) and not yes(question):
         raise InputError("not confirmed; nothing was stimulated")
 
 
@@ -228,9 +228,8 @@ def _taken_up(
         raise InputError(f"the seed is {seed}; allowed: a whole number from 0, below 2^63")
     if out:
         check_unused(out)
-    confirm = yes if callable(yes) else (lambda _: True) if yes else None
     with take_up(
-        array, culture, fast=fast, options=given.driver, limits=given.limits, confirm=confirm
+        array, culture, fast=fast, options=given.driver, limits=given.limits, yes=yes
     ) as dish:
         yield dish
 

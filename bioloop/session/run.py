@@ -113,7 +113,7 @@ def run_request(
                 fast=fast,
                 options=settings.driver,
                 limits=settings.limits,
-                confirm=yes if callable(yes) else (lambda _: True) if yes else None,
+                yes=yes,
             )
         )
         footing = find_footing(dish, request, seed, observer, partial(_vet_weights, request, game))
