@@ -1,5 +1,6 @@
 """Pong as a Gymnasium environment, singly and in batches."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -8,51 +9,48 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from bioloop.errors import InputError
 from bioloop.games.game import Game
-from bioloop.games.pong import engine
-from bioloop.games.pong.settings import PongSettings
+from bioloop.games.pong import drawing, engine
+from bioloop.games.pong.agent import AGENT_FILE, Agent
+from bioloop.games.pong.settings import NAMED, PongSettings
+from bioloop.games.pong.table import Player, Table, find_player
+from bioloop.games.pong.view import Input
+from bioloop.storage import write_atomically
 
-Observation = NDArray[np.float32]
+Observation = NDArray[Any]
 _EVENTS = (("hit", engine.HITS), ("miss", engine.MISSES), ("point", engine.POINTS))
-_FIELD_RGB = np.array([0, 60, 140])
-_TEXT_DOWNSAMPLE = 8
-_BLOCKS = np.array(list(" ▀▄█"))
 
 
-class _Table:
-    """What the single and the batched environment share: the engine, spaces and pace."""
-
-    def __init__(
-        self, settings: PongSettings | None, games: int, step_us: int, downsample: int
-    ) -> None:
-        settings = settings or PongSettings()
-        self.engine = engine.Engine(settings, games)
-        self.action_space = gym.spaces.Discrete(settings.actions)
-        self.downsample = downsample
-        # Ball speed is uncapped, and a fast ball overshoots the goal line.
-        largest = np.finfo(np.float32).max
-        shape = self.engine.observe(downsample).shape[1:]
-        self.observation_space = gym.spaces.Box(-largest, largest, shape, np.float32)
-        self._step_us = step_us
-        self._owed = 0
-
-    def reset(self, rng: np.random.Generator) -> Observation:
-        self._owed = 0
-        self.engine.seed(rng)
-        self.engine.restart(np.arange(len(self.engine.state)))
-        return self.engine.observe(self.downsample)
-
-    def advance(self, actions: NDArray[np.int64]) -> None:
-        # Parts of a tick carry over, so the game runs at one speed under any step length.
-        ticks, self._owed = divmod(self._owed + self._step_us * engine.TICKS_PER_S, 1_000_000)
-        self.engine.advance(actions, ticks)
+def state_space(table: Table, downsample: int) -> gym.spaces.Box:
+    # Ball speed is uncapped, and a fast ball overshoots the goal line.
+    largest = np.finfo(np.float32).max
+    shape = drawing.observe(table.engine, downsample, games=1).shape[1:]
+    return gym.spaces.Box(-largest, largest, shape, np.float32)
 
 
-class PongEnv(gym.Env[Observation, int]):
+class _Observing:
+    """What the single and the batched environment share."""
+
+    def _set_up(self, table: Table, downsample: int, pixels: Input | None) -> None:
+        if pixels and downsample:
+            raise InputError("give pixels or downsample, not both")
+        self.table, self.engine, self._downsample = table, table.engine, downsample
+        self._view = table.view(pixels) if pixels else None
+        if downsample:
+            table.fix_field()
+
+    def change(self, **settings: object) -> None:
+        """Change the physics mid-game. What is impossible raises `InputError` and does nothing."""
+        self.table.change(settings)
+
+
+class PongEnv(_Observing, gym.Env[Observation, int]):
     """Actions are 0 up, 1 down and 2 stay. `info["events"]` lists `hit`, `miss` and `point`.
 
     Observations are ball x, y, vx and vy, our paddle's y and the opponent's, with positions from
-    -1 to 1. With `downsample`, the grey frame at that scale follows, row by row.
+    -1 to 1. With `downsample`, the grey frame at that scale follows, row by row. With `pixels`,
+    the observation is the pixel agent's input instead.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array", "ansi"], "render_fps": 10}  # noqa: RUF012
@@ -63,50 +61,61 @@ class PongEnv(gym.Env[Observation, int]):
         step_us: int = 100_000,
         downsample: int = 0,
         render_mode: str | None = None,
+        pixels: Input | None = None,
+        opponent: Player | None = None,
     ) -> None:
-        self._table = _Table(settings, 1, step_us, downsample)
-        self._actions = np.zeros(1, np.int64)
-        self._action_count = int(self._table.action_space.n)
-        self.engine = self._table.engine
-        self.action_space = self._table.action_space  # type: ignore[assignment]
-        self.observation_space = self._table.observation_space
+        self._set_up(Table(settings, 1, step_us, opponent), downsample, pixels)
+        self._action_count = self.table.settings.actions
+        self.action_space = gym.spaces.Discrete(self._action_count)  # type: ignore[assignment]
+        self.observation_space = (
+            gym.spaces.Box(-1, 1, self._view.shape, np.int8)
+            if self._view
+            else state_space(self.table, downsample)
+        )
         self.render_mode = render_mode
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        observation = self._table.reset(self.np_random)[0]
-        # Loads the compiled kernel now, rather than in the first tick.
-        self.engine.advance(self._actions, 0)
-        return observation, {}
+        self.table.reset(self.np_random, options, fresh=seed is not None)
+        return self._observe(), {}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < self._action_count:
             raise ValueError(f"action is {action}; allowed: 0 to {self._action_count - 1}")
-        self._actions[0] = action
-        self._table.advance(self._actions)
-        outcome = self.engine.outcome[0].tolist()
+        self.engine.actions[0, engine.RIGHT] = action
+        outcome = self.table.step()[0].tolist()
         events = [kind for kind, column in _EVENTS for _ in range(int(outcome[column]))]
-        observation = self.engine.observe(self._table.downsample)[0]
         over = bool(outcome[engine.OVER])
-        return observation, outcome[engine.REWARD], over, False, {"events": events}
+        return self._observe(), outcome[engine.REWARD], over, False, {"events": events}
 
     def render(self) -> Any:
-        if self.render_mode == "ansi":
-            lit = self._frame(_TEXT_DOWNSAMPLE) > 0.1
-            return "\n".join("".join(row) for row in _BLOCKS[lit[::2] + 2 * lit[1::2]].repeat(2, 1))
-        if self.render_mode == "rgb_array":
-            return (_FIELD_RGB + self._frame(1)[..., None] * (255 - _FIELD_RGB)).astype(np.uint8)
-        return None
+        return drawing.render(self.engine, self.render_mode)
 
-    def _frame(self, downsample: int) -> Observation:
-        pixels = self.engine.observe(downsample)[0, engine.OBSERVED :]
-        return pixels.reshape(engine.frame_shape(downsample))
+    def scene(self) -> dict[str, Any]:
+        return drawing.scene(self.engine)
+
+    def hold(self, action: int) -> None:
+        """A person takes the left paddle, and it makes this move until the next call."""
+        self.table.hold(engine.LEFT, action)
+
+    def keep_opponent(self, record: Path) -> None:
+        """Copy an agent that plays the left paddle into a session's record, for its replay."""
+        if seat := self.table.seats.get(engine.LEFT):
+            write_atomically(record / AGENT_FILE, seat.agent.to_bytes())
+
+    def _observe(self) -> Observation:
+        if self._view:
+            return self._view.image(self._view.look()[0])
+        return drawing.observe(self.engine, self._downsample)[0]  # type: ignore[no-any-return]
 
 
-class PongBatch(VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
-    """Many games of `PongEnv`. `info` counts each game's `hit`, `miss` and `point`."""
+class PongBatch(_Observing, VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
+    """Many games of `PongEnv`. `info` counts each game's `hit`, `miss` and `point`.
+
+    With `pixels`, observations are sparse: the cells that `view` describes.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
 
@@ -116,20 +125,24 @@ class PongBatch(VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
         settings: PongSettings | None = None,
         step_us: int = 100_000,
         downsample: int = 0,
+        pixels: Input | None = None,
     ) -> None:
-        self._table = _Table(settings, num_envs, step_us, downsample)
-        self.engine = self._table.engine
+        self._set_up(Table(settings, num_envs, step_us), downsample, pixels)
         self.num_envs = num_envs
-        self.single_action_space = self._table.action_space
-        self.single_observation_space = self._table.observation_space
+        self.single_action_space = gym.spaces.Discrete(self.table.settings.actions)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self._describe_observations()
+
+    def change(self, **settings: object) -> None:
+        super().change(**settings)
+        self._describe_observations()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._table.reset(self.np_random), {}
+        self.table.reset(self.np_random, options, fresh=seed is not None)
+        return self._observe(), {}
 
     def step(
         self, actions: NDArray[np.int64]
@@ -137,27 +150,44 @@ class PongBatch(VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
         actions = np.ascontiguousarray(actions, np.int64)
         if not self.action_space.contains(actions):
             raise ValueError(f"actions must be {self.num_envs} of {self.single_action_space}")
-        self._table.advance(actions)
-        outcome = self.engine.outcome.copy()
+        self.engine.actions[:, engine.RIGHT] = actions
+        outcome = self.table.step().copy()
         over = outcome[:, engine.OVER] > 0
         self.engine.restart(np.flatnonzero(over))
         info = {kind: outcome[:, column] for kind, column in _EVENTS}
-        observations = self.engine.observe(self._table.downsample)
-        return observations, outcome[:, engine.REWARD], over, np.zeros_like(over), info
+        return self._observe(), outcome[:, engine.REWARD], over, np.zeros_like(over), info
+
+    def _observe(self) -> Observation:
+        return self._view.look() if self._view else drawing.observe(self.engine, self._downsample)
+
+    def _describe_observations(self) -> None:
+        space = state_space(self.table, self._downsample)
+        if view := self._view:
+            pixels = view.shape[0] * view.shape[1]
+            space = gym.spaces.Box(-pixels, pixels, (view.most_cells,), np.int32)
+        self.single_observation_space = space
+        self.observation_space = batch_space(space, self.num_envs)
 
 
 gym.register("bioloop/Pong-v0", f"{__name__}:PongEnv", vector_entry_point=f"{__name__}:PongBatch")
 
 
-def pong_game(settings: PongSettings, downsample: int) -> Game:
+def pong_game(settings: PongSettings, downsample: int, record: Path | None = None) -> Game:
+    """An agent as the opponent is read once, here: from `record`, if that is given."""
+    recorded = record and settings.opponent not in NAMED
+    opponent = Agent.load(record) if record and recorded else find_player(settings.opponent)
+    rules = Table(settings, 1, 1, opponent).engine.rules
+    # Teachers and pretraining meet the usual opponent in place of a person or an agent.
+    stand_in = opponent if isinstance(opponent, str) and opponent != "person" else "partial"
+    rehearsal = settings.model_copy(update={"opponent": stand_in})
     return Game(
-        identity=f"pong {settings.model_dump_json(exclude_defaults=True)}",
-        scalars=engine.OBSERVED,
-        frame_shape=engine.frame_shape(downsample) if downsample else (0, 0),
+        identity=f"pong {rehearsal.model_dump_json(exclude_defaults=True)}",
+        scalars=drawing.OBSERVED,
+        frame_shape=drawing.frame_shape(rules, downsample),
         actions=settings.actions,
-        make_env=lambda step_us: PongEnv(settings, step_us, downsample, "ansi"),
+        make_env=lambda step_us: PongEnv(settings, step_us, downsample, "ansi", None, opponent),
         make_batch=lambda games, step_us, frames: PongBatch(
-            games, settings, step_us, downsample if frames else 0
+            games, rehearsal, step_us, downsample if frames else 0
         ),
         events=tuple(kind for kind, _ in _EVENTS),
     )

@@ -1,0 +1,1 @@
+"""Trains the pixel agent of Neuwirth and Riley, and plays matches between any two players."""
