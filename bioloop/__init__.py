@@ -15,6 +15,7 @@ _PUBLIC = {
     "report": "bioloop.studies.report",
     "export_nwb": "bioloop.studies.nwb",
     "sweep": "bioloop.studies.sweep",
+    "controls": "bioloop.studies.controls.command",
     "PPOConfig": "bioloop.policy.config",
     "Burst": "bioloop.feedback.settings",
     "InputError": "bioloop.errors",

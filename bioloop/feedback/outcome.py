@@ -4,8 +4,9 @@ import json
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,8 @@ from bioloop.rig.wiring import Wiring
 class _Train(NamedTuple):
     kind: str
     duration_us: int
-    pulses: list[tuple[int, int]]
-    """Each one's offset in µs and electrode, in time order."""
-    amplitude_ua: float = 0
+    pulses: list[tuple[int, int, float]]
+    """Each one's offset in µs, electrode and amplitude in µA, in time order."""
     pauses: bool = True
 
 
@@ -51,12 +51,18 @@ class Feedback:
         rare_events: bool = True,
     ) -> None:
         """Unless hits and misses are known to be rare, the game waits enough to make them so."""
-        self._rare_events = rare_events
+        self.rare_events = rare_events
         self._settings, self._wiring = settings, wiring
         self._step_us, self._current_step_ua = device.time_step_us, device.current_step_ua
         self._min_interval_us = min_interval_us
         self._rules, self._rest_us = rules, rest_us
-        self._answered = ("hit", "miss") if settings.answers("hit_miss") else ()
+        lengths_ms = {"hit": settings.hit_ms, "miss": settings.miss_ms + settings.miss_quiet_ms}
+        answered = [kind for kind, length_ms in lengths_ms.items() if length_ms]
+        self._answered = answered if settings.answers("hit_miss") else []
+        self._tops_ua = settings.tops_ua(wiring)
+        self._sites = tuple(self._tops_ua)
+        # An encoding electrode may only just have had a sensory pulse.
+        self._delay_us = self._on_step(min_interval_us) if settings.sites == "encoding" else 0
         self._rng = np.random.default_rng(seed)
         self._trains: deque[_Train] = deque()
         self._elapsed_us = 0
@@ -80,7 +86,7 @@ class Feedback:
             # A train of this kind that has yet to start says the same.
             if kind in self._answered and all(t.kind != kind for t in list(self._trains)[1:]):
                 train = self._hit() if kind == "hit" else self._miss()
-                if not self._rare_events:
+                if not self.rare_events:
                     duration_us = max(train.duration_us, math.ceil(60e6 / MAX_EVENTS_PER_MINUTE))
                     train = train._replace(duration_us=duration_us, pauses=True)
                 self._trains.append(train)
@@ -103,8 +109,10 @@ class Feedback:
         )
         if first < last:
             self._disturbed_until_us = planned[last - 1][0] + shift_us + wiring.slot_us
-        shape = self._trains[0].amplitude_ua, wiring.phase_us, Purpose.FEEDBACK
-        return [biphasic(shift_us + at_us, site, *shape) for at_us, site in planned[first:last]]
+        return [
+            biphasic(shift_us + at_us, site, amplitude_ua, wiring.phase_us, Purpose.FEEDBACK)
+            for at_us, site, amplitude_ua in planned[first:last]
+        ]
 
     def advance(self, duration_us: int) -> None:
         self._elapsed_us += duration_us
@@ -118,20 +126,25 @@ class Feedback:
 
     def _hit(self) -> _Train:
         duration_us = round(self._settings.hit_ms * 1000)
-        pulses = self._regular(self._settings.hit_hz, duration_us, self._wiring.feedback)
+        pulses = self._regular(self._settings.hit_hz, duration_us, self._sites)
         return self._train("hit", duration_us, pulses)._replace(pauses=False)
 
     def _miss(self) -> _Train:
         duration_us = round(self._settings.miss_ms * 1000)
-        pulses = self._irregular(self._settings.miss_hz, duration_us, self._wiring.feedback)
-        return self._train("miss", duration_us, list(pulses))
+        pulses = self._irregular(self._settings.miss_hz, duration_us, self._sites)
+        quiet_us = round(self._settings.miss_quiet_ms * 1000)
+        return self._train("miss", duration_us + quiet_us, pulses)
 
     def _burst(self, name: str, burst: Burst, note: Callable[[str, str], None]) -> _Train:
         """Whatever a rule or surprise asks for is brought within what the plan has checked."""
-        wiring, top_ua = self._wiring, self._wiring.feedback_amplitude_ua
-        sites = tuple(dict.fromkeys(burst.electrodes or wiring.feedback))
-        if not set(sites) <= set(wiring.feedback):
-            raise Fault(f"a feedback rule named {sites}; allowed: some of {wiring.feedback}")
+        top_ua, followers = max(self._tops_ua.values()), set(burst.followers)
+        named = dict.fromkeys(burst.electrodes or self._sites)
+        sites = tuple(site for site in named if site not in followers)
+        if not (sites and {*sites, *followers} <= set(self._sites)):
+            raise Fault(
+                f"a feedback rule named {(*sites, *followers)}; allowed: some of {self._sites}, "
+                "not all as followers"
+            )
         rate_hz = min(burst.frequency_hz, 1e6 / self._min_interval_us)
         asked_ua = max(burst.amplitude_ua or DEFAULT_STRENGTH * top_ua, self._current_step_ua)
         amplitude_ua, count = min(asked_ua, top_ua), min(burst.pulses, MAX_BURST_PULSES)
@@ -140,11 +153,13 @@ class Feedback:
             pulses = list(islice(self._irregular(rate_hz, longest_us, sites), count))
         else:
             pulses = self._regular(rate_hz, longest_us, sites, count)
-        count = len({at_us for at_us, _ in pulses})
+        moments_us, lag_us = {at_us for at_us, _ in pulses}, self._on_step(1000 * burst.lag_ms)
+        pulses += [(at_us + lag_us, site) for at_us in moments_us for site in followers]
+        count = len(moments_us)
         sent = {"frequency_hz": rate_hz, "amplitude_ua": amplitude_ua, "pulses": count}
         note("feedback", json.dumps({"for": name} | sent))
-        train = self._train(name, math.ceil(1e6 * count / MEAN_BURST_HZ), pulses)
-        return train._replace(amplitude_ua=amplitude_ua)
+        duration_us = math.ceil(1e6 * count / MEAN_BURST_HZ)
+        return self._train(name, duration_us, sorted(pulses, key=itemgetter(0)), amplitude_ua)
 
     def _regular(
         self, rate_hz: float, duration_us: int, sites: tuple[int, ...], most: int | None = None
@@ -162,10 +177,20 @@ class Feedback:
             yield at_us, int(self._rng.choice(sites))
             at_us += self._on_step(self._min_interval_us + self._rng.exponential(spare_us))
 
-    def _train(self, kind: str, duration_us: int, pulses: list[tuple[int, int]]) -> _Train:
+    def _train(
+        self,
+        kind: str,
+        duration_us: int,
+        timed: Iterable[tuple[int, int]],
+        amplitude_ua: float = math.inf,
+    ) -> _Train:
+        pulses = [
+            (self._delay_us + at_us, site, min(amplitude_ua, self._tops_ua[site]))
+            for at_us, site in timed
+        ]
         # The next train may start at once, and must keep the rate limit too.
         free_us = pulses[-1][0] + self._min_interval_us if pulses else 0
-        return _Train(kind, max(duration_us, free_us), pulses, self._wiring.feedback_amplitude_ua)
+        return _Train(kind, max(duration_us, free_us), pulses)
 
     def _on_step(self, time_us: float) -> int:
         return int(-(-time_us // self._step_us)) * self._step_us

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bioloop.rig.limits import Limits
+from bioloop.rig.wiring import Wiring
 from bioloop.settings import Settings
 
 MAX_BURST_PULSES, MAX_BURST_S = 400, 10
@@ -31,6 +32,10 @@ class Burst(Settings):
     """Each pulse at a random time on one random electrode, not regularly on all. A punishment."""
     electrodes: tuple[int, ...] | None = Field(None, min_length=1)
     """Some of the feedback electrodes; all if not given."""
+    followers: tuple[int, ...] = ()
+    """Others of them, pulsed after each of those pulses, to pair two places in the culture."""
+    lag_ms: float = Field(10, gt=0, le=100)
+    """How long after."""
 
 
 class Signal(Burst):
@@ -68,14 +73,18 @@ class FeedbackSettings(Settings):
     """Without it, nothing that happens in the game stimulates or pauses anything."""
     trigger: Literal["hit_miss", "reward", "event", "own", "none"] = "hit_miss"
     """What is answered within an episode. `own` is a rule given from Python."""
+    sites: Literal["feedback", "encoding"] = "feedback"
+    """Which electrodes carry it. Each encoding electrode keeps to its own highest amplitude."""
     hit_hz: float = Field(100, ge=1, le=200)
     """Rate of the regular burst that all feedback electrodes give together after a hit."""
-    hit_ms: float = Field(100, ge=1, le=4000)
-    """Length of that burst."""
+    hit_ms: float = Field(100, ge=0, le=4000)
+    """Length of that burst. With 0, a hit is not answered."""
     miss_hz: float = Field(20, ge=1, le=100)
     """Mean rate of the pulses after a miss, each at a random time on a random electrode."""
-    miss_ms: float = Field(500, ge=1, le=10_000)
+    miss_ms: float = Field(500, ge=0, le=10_000)
     """How long those last. The game waits meanwhile."""
+    miss_quiet_ms: float = Field(0, ge=0, le=20_000)
+    """Then the game waits this much longer, with no pulses at all."""
     reward_threshold: float = Field(0, ge=0)
     """A step's reward is answered if it is further from 0 than this."""
     positive: Signal = Signal()
@@ -88,9 +97,17 @@ class FeedbackSettings(Settings):
     episode_negative: LostSignal = LostSignal()
     surprise_scaling: bool = True
     """Scale reward, event and episode bursts by how unexpected the reward was."""
+    replay_from: str | None = None
+    """A session whose feedback is given again, whatever happens in this game. A control."""
 
     def answers(self, trigger: str) -> bool:
         return self.enabled and self.trigger == trigger
+
+    def tops_ua(self, wiring: Wiring) -> dict[int, float]:
+        """The electrodes that carry feedback, each with the most that it is given."""
+        if self.sites == "encoding":
+            return dict(zip(wiring.encoding, wiring.max_amplitudes_ua, strict=True))
+        return dict.fromkeys(wiring.feedback, wiring.feedback_amplitude_ua)
 
     def signals(self) -> dict[str, Signal]:
         """Those in use, by their key."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
+from operator import mul
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,16 +39,20 @@ Decode = Callable[[NDArray[np.float64], Layout], int]
 """From each readout electrode's count to an action."""
 
 
-def coded(settings: FixedSettings) -> Encode:
+def coded(settings: FixedSettings, layout: Layout) -> Encode:
+    sites, places = len(layout.encoding), np.eye(len(layout.encoding))
+    if settings.topographic:
+        places = places[np.lexsort(layout.positions_um[list(layout.encoding)].T)]
+
     def encode(observation: NDArray[np.float32], layout: Layout) -> tuple[ArrayLike, ArrayLike]:
-        sites, rate_hz = len(layout.encoding), layout.max_frequency_hz
+        rate_hz = 0 if settings.encoder == "silent" else layout.max_frequency_hz
         if "rate" in settings.encoder:
             share = _share(observation, settings.rate_weights, settings.rate_range)
             rate_hz = layout.min_frequency_hz + share * (rate_hz - layout.min_frequency_hz)
         if "place" not in settings.encoder:
             return rate_hz, layout.max_amplitudes_ua
         place = sites * _share(observation, settings.place_weights, settings.place_range)
-        return rate_hz * (np.arange(sites) == min(place // 1, sites - 1)), layout.max_amplitudes_ua
+        return rate_hz * places[min(int(place), sites - 1)], layout.max_amplitudes_ua
 
     return encode
 
@@ -55,28 +60,38 @@ def coded(settings: FixedSettings) -> Encode:
 def _share(
     observation: NDArray[np.float32], weights: tuple[float, ...], ends: tuple[float, float]
 ) -> float:
-    value = float(observation[: len(weights)] @ weights)
+    value: float = sum(map(mul, observation[: len(weights)].tolist(), weights))
     return min(max((value - ends[0]) / (ends[1] - ends[0]), 0), 1)
+
+
+def _halves(
+    electrodes: tuple[int, ...], layout: Layout, axis: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    ordered = tuple(sorted(electrodes, key=lambda electrode: layout.positions_um[electrode, axis]))
+    return ordered[: len(ordered) // 2], ordered[len(ordered) // 2 :]
 
 
 class Regions:
     """Without the gain correction, a lopsided culture would pin the action to one side."""
 
     def __init__(self, settings: FixedSettings, layout: Layout) -> None:
-        by_y = sorted(layout.readout, key=lambda electrode: layout.positions_um[electrode, 1])
-        regions = settings.regions or (by_y[: len(by_y) // 2], by_y[len(by_y) // 2 :])
+        regions = settings.regions or _halves(layout.readout, layout, axis=1)
+        if settings.counterbalanced and not settings.regions:
+            left, right = (_halves(side, layout, 1) for side in _halves(layout.readout, layout, 0))
+            regions = left[0] + right[1], left[1] + right[0]
         self._members = np.array([np.isin(layout.readout, region) for region in regions], float)
         self._settings = settings
-        self._means, self._ticks = np.zeros(2), 0
+        self._means, self._ticks = [0.0, 0.0], 0
         self._action = settings.region_actions[0]
 
     def __call__(self, counts: NDArray[np.float64], layout: Layout) -> int:
-        settings, totals = self._settings, self._members @ counts
+        settings, totals = self._settings, (self._members @ counts).tolist()
         if settings.gain_window_s:
             self._ticks += 1
             share = max(1 / self._ticks, min(1, layout.tick_s / settings.gain_window_s))
-            self._means += share * (totals - self._means)
-            totals = totals / np.maximum(self._means, 1e-9)
+            for region, total in enumerate(totals):
+                self._means[region] += share * (total - self._means[region])
+                totals[region] /= max(self._means[region], 1e-9)
         if totals[0] != totals[1]:
             self._action = settings.region_actions[int(totals[1] > totals[0])]
         elif settings.tie_action is not None:
@@ -109,16 +124,17 @@ class RulePlayer(Player):
         self._encoder.input[:] = observation
         asked = np.empty_like(self._lowest)
         asked[0], asked[1] = self._encode(observation, self._layout)
-        asked[1] = np.where(asked[0] == 0, self._lowest[1], asked[1])
-        allowed = asked.clip(self._lowest, self._highest)
+        np.copyto(asked[1], self._lowest[1], where=asked[0] == 0)
+        allowed = np.minimum(np.maximum(asked, self._lowest), self._highest)
         # Only these ranges were checked against the limits before the first pulse.
-        if not (abs(asked - allowed) < 1e-4).all():
+        if not abs(asked - allowed).max() < 1e-4:
             raise Fault(
                 f"the encoder asked for {asked[0]} Hz and {asked[1]} µA, which was not sent; "
                 f"allowed: 0 to {self._highest[0, 0]:g} Hz, and {self._lowest[1]} to "
                 f"{self._highest[1]} µA"
             )
-        return Stimulus(*allowed.astype(np.float32))
+        values = allowed.astype(np.float32)
+        return Stimulus(values[0], values[1])
 
     def decode(self, counts: NDArray[np.int64]) -> int | None:
         if not self._decode:

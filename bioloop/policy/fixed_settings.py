@@ -11,12 +11,14 @@ from bioloop.settings import Settings
 class FixedSettings(Settings):
     """The defaults of the place and the rate are for Pong."""
 
-    encoder: Literal["off", "place", "rate", "place_rate", "own"] = "off"
-    """Say a value by which site is pulsed, by how fast all are, or one value each way."""
+    encoder: Literal["off", "place", "rate", "place_rate", "silent", "own"] = "off"
+    """Say a value by which site is pulsed, by how fast all are, one value each way, or nothing."""
     place_weights: tuple[float, ...] = Field((0, 1, 0, 0, -1), min_length=1)
     """The place is this weighted sum of the game's first scalars: ball y less paddle y."""
     place_range: tuple[float, float] = (-1, 1)
     """Shared equally among the encoding electrodes, in their order."""
+    topographic: bool = False
+    """Order those electrodes by their y, then x, so that near places use near sites."""
     rate_weights: tuple[float, ...] = Field((1,), min_length=1)
     """The same for the rate: ball x."""
     rate_range: tuple[float, float] = (-1, 1)
@@ -25,6 +27,8 @@ class FixedSettings(Settings):
     """`regions` takes the action of the busier of two groups of electrodes."""
     regions: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     """Two lists of readout electrodes. The half with the lower y and the rest, if not given."""
+    counterbalanced: bool = False
+    """Instead, four blocks paired diagonally, so that spread from one side cannot steer."""
     region_actions: tuple[int, int] = (0, 1)
     """Each region's action."""
     tie_action: int | None = None

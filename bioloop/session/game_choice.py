@@ -1,5 +1,6 @@
 """Makes the session's game, and refuses what does not fit it, all before the first pulse."""
 
+from pathlib import Path
 from typing import Any
 
 from bioloop.errors import InputError
@@ -16,11 +17,12 @@ from bioloop.session.settings import SessionSettings
 _MIN_FRAME_SIDE = 4
 
 
-def make_game(settings: SessionSettings, own: OwnParts) -> Game:
+def make_game(settings: SessionSettings, own: OwnParts, record: Path | None = None) -> Game:
+    """`record` is a session that has its own copy of Pong's opponent."""
     ppo = settings.ppo
     downsample = ppo.encoder_cnn_downsample if ppo.encoder_use_cnn else 0
     if settings.game == "pong":
-        game = pong_game(settings.pong, downsample)
+        game = pong_game(settings.pong, downsample, record)
     elif settings.game == "doom":
         game = doom_game(settings.doom, downsample)
     else:
@@ -35,8 +37,9 @@ def sizes_of(game: Game) -> dict[str, Any]:
 
 
 def checked_game(request: Request) -> Game:
-    settings = request.settings
-    game = make_game(settings, request.own)
+    settings, earlier = request.settings, request.resumed
+    goes_on = earlier and earlier.manifest["settings"]["pong"]["opponent"] == settings.pong.opponent
+    game = make_game(settings, request.own, earlier.directory if earlier and goes_on else None)
     _check_observations(request, game)
     _check_fixed_parts(settings, game)
     if game.events is not None:

@@ -17,7 +17,7 @@ CNN_SETTINGS = _keys(
     "encoder_cnn_channels encoder_cnn_downsample encoder_cnn_head encoder_cnn_afterimage "
     "encoder_same_frame_methods",
 )
-_HIT_MISS = _keys("feedback", "hit_hz hit_ms miss_hz miss_ms")
+_HIT_MISS = _keys("feedback", "hit_hz hit_ms miss_hz miss_ms miss_quiet_ms")
 _PENALTIES = _keys("ppo", "decoder_weight_l2_coef decoder_bias_l2_coef")
 _ENCODER_LEARNING = _keys("ppo", "encoder_entropy_coef encoder_learning_rate_scale")
 _PRETRAINING = _keys("pretrain", "steps games teacher_gamma")
@@ -54,8 +54,13 @@ def _of_rules(settings: SessionSettings) -> Idle:
     for code in ("place", "rate"):
         if code not in fixed.encoder:
             yield encoder, _keys("fixed", f"{code}_weights {code}_range")
+    if "place" not in fixed.encoder:
+        yield encoder, ["fixed.topographic"]
     if fixed.decoder != "regions":
-        yield decoder, _keys("fixed", "regions region_actions tie_action gain_window_s")
+        regional = "regions counterbalanced region_actions tie_action gain_window_s"
+        yield decoder, _keys("fixed", regional)
+    if fixed.regions:
+        yield "with fixed.regions", ["fixed.counterbalanced"]
     names = [f"ppo.{name}" for name in type(settings.ppo).model_fields]
     if fixed.encoder != "off":
         frame = _keys("ppo", "encoder_use_cnn encoder_cnn_downsample encoder_cnn_afterimage")
@@ -97,6 +102,11 @@ def _of_feedback(settings: SessionSettings) -> Idle:
     if not feedback.enabled:
         keys = [f"feedback.{name}" for name in type(feedback).model_fields if name != "enabled"]
         yield "while feedback.enabled is false", [*keys, "stimulation.feedback_amplitude_ua"]
+    for kind in ("hit", "miss"):
+        if not getattr(feedback, f"{kind}_ms"):
+            yield f"while feedback.{kind}_ms is 0", [f"feedback.{kind}_hz"]
+    if feedback.sites == "encoding":
+        yield "while feedback.sites is encoding", ["stimulation.feedback_amplitude_ua"]
     by_trigger = {
         "hit_miss": _HIT_MISS,
         "reward": _keys("feedback", "positive negative reward_threshold"),

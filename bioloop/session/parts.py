@@ -1,18 +1,22 @@
 """Builds the game, networks and loop of one session. A run and its replay share this."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioloop.calibration.pretrain import pretrain
-from bioloop.calibration.twin import fit_twin
 from bioloop.calibration.twin_data import probes_in
 from bioloop.errors import InputError
 from bioloop.feedback.outcome import Feedback
+from bioloop.feedback.replayed import ReplayedFeedback, Script
 from bioloop.feedback.rules import Expectation, Rules
 from bioloop.games.game import Game
 from bioloop.games.match import Match
+from bioloop.games.pong.env import PongEnv
+from bioloop.games.pong.settings import PongSettings
 from bioloop.learning.checkpoint import Checkpoint, load_for_other_electrodes
 from bioloop.loop.health import Baseline, HealthMonitor
 from bioloop.loop.pacer import Pacer
@@ -21,12 +25,13 @@ from bioloop.policy.features import window_ticks
 from bioloop.policy.fixed import Layout, Regions, RulePlayer, coded
 from bioloop.policy.networks import Networks, Shape, seeded
 from bioloop.policy.player import Player, Ranges
-from bioloop.record.session import Session
+from bioloop.record.session import Session, load_session
 from bioloop.rig.geometry import Geometry
 from bioloop.session.footing import Footing
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts
 from bioloop.session.plan import Plan
+from bioloop.session.replayed import load_script, save_script, script_of
 from bioloop.session.request import require_same_architecture
 from bioloop.session.settings import SessionSettings
 
@@ -46,12 +51,18 @@ class Seeds(NamedTuple):
         return cls(*entropy.generate_state(len(cls._fields)).tolist())
 
 
+def _is_slow(pong: PongSettings) -> bool:
+    """Whether balls come no more often than on the usual field at twice the usual speed."""
+    return min(1 - pong.serve_x, 0.5) * pong.width_px / pong.ball_speed >= 40
+
+
 class Parts:
     def __init__(
         self, settings: SessionSettings, own: OwnParts, game: Game, plan: Plan, seeds: Seeds
     ) -> None:
         self.settings, self.plan, self.seeds = settings, plan, seeds
         self.game, self._own = game, own
+        self._script: Script | None = None
         wiring = plan.wiring
         sizes = len(wiring.encoding), len(wiring.readout), self.game.actions
         shape = Shape(self.game.scalars, *self.game.frame_shape, *sizes)
@@ -93,6 +104,10 @@ class Parts:
                 "no twin to pretrain through; calibrate again, or set pretrain.method=off"
             )
         observer.preparing("Fitting the twin", 0)
+        # These take a second to import, and many sessions do not pretrain.
+        from bioloop.calibration.pretrain import pretrain
+        from bioloop.calibration.twin import fit_twin
+
         with seeded(self.seeds.pretraining):
             twin, score = fit_twin(runs, wiring, step_us)
         observer.preparing("Fitting the twin", 1)
@@ -114,6 +129,18 @@ class Parts:
         }
         return Checkpoint(self.networks, mean_counts=mean_counts), origin
 
+    def attach_to(self, directory: Path) -> None:
+        """Copy into a new record what the settings only name, so that it replays on its own."""
+        if isinstance(env := self.match.env.unwrapped, PongEnv):
+            env.keep_opponent(directory)
+        if source := self.settings.feedback.replay_from:
+            self._script = script_of(load_session(source), self.settings)
+            save_script(self._script, directory)
+
+    def attach_from(self, directory: Path) -> None:
+        if self.settings.feedback.replay_from:
+            self._script = load_script(directory)
+
     def take_seats(self, mean_counts: list[float] | None, geometry: Geometry) -> None:
         """The slow part of starting, done before the array's clock matters."""
         self.player = self._player(geometry)
@@ -125,9 +152,13 @@ class Parts:
         rules = None
         if settings.feedback.signals() or settings.feedback.answers("own"):
             expectation = Expectation(self.game.scalars, settings.ppo.gamma)
-            top_ua = wiring.feedback_amplitude_ua
+            top_ua = max(settings.feedback.tops_ua(wiring).values())
             rules = Rules(settings.feedback, expectation, top_ua, self._own.feedback)
-        feedback = Feedback(
+        make_feedback: Callable[..., Feedback] = Feedback
+        if settings.feedback.replay_from:
+            assert self._script, "attach_to or attach_from comes first"
+            make_feedback = partial(ReplayedFeedback, self._script, self.plan.period_us)
+        feedback = make_feedback(
             settings.feedback,
             wiring,
             array.info.capabilities,
@@ -135,7 +166,7 @@ class Parts:
             self.seeds.feedback,
             rules,
             round(settings.episode_rest_s * 1e6),
-            rare_events=settings.game == "pong" and settings.pong.ball_speed <= 2,
+            rare_events=settings.game == "pong" and _is_slow(settings.pong),
         )
         health = HealthMonitor(baseline, wiring.readout)
         return Loop(pacer, wiring, self.match, self.player, feedback, health, coach, version)
@@ -165,6 +196,6 @@ class Parts:
             self.game.actions,
             plan.period_us / 1e6,
         )
-        encode = self._own.encoder if fixed.encoder in ("off", "own") else coded(fixed)
+        encode = self._own.encoder if fixed.encoder in ("off", "own") else coded(fixed, layout)
         decode = Regions(fixed, layout) if fixed.decoder == "regions" else self._own.decoder
         return RulePlayer(self.networks, self.ranges, seed, frozen, layout, (encode, decode))

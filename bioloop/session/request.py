@@ -1,25 +1,23 @@
 """Resolves a preset or session file, a resumed session and overrides into checked settings."""
 
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
 from bioloop.errors import InputError
-from bioloop.overrides import merge
+from bioloop.overrides import merge, normal_key
 from bioloop.record.session import Session, load_session
 from bioloop.session.idle import idle_settings
 from bioloop.session.own import NONE, OwnParts
+from bioloop.session.replayed import script_of
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
+from bioloop.toml_file import read_toml
 
 PRESETS = Path(__file__).with_name("presets")
-MAX_FILE_BYTES = 1 << 20
 # What belongs to one sitting, and so is not carried over by --resume.
 _NOT_RESUMED = ("minutes", "seed", "frozen", "calibration", "start_from")
 # Stored weights mean something else once one of these has changed.
@@ -56,22 +54,6 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise InputError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-        text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        if text is None:
-            raise InputError("it is not text")
-        return merge({}, tomllib.loads(str(text)))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
-
-
 def resolve(
     source: str | os.PathLike[str],
     overrides: Mapping[str, Any],
@@ -97,6 +79,7 @@ def resolve(
         typed.pop("driver", None)
     base, typed = read_toml(PRESETS / f"{preset}.toml"), merge(typed, overrides)
     typed = merge(own.as_settings(), typed)
+    conditions = base.pop("conditions", {})
     usual = [SessionSettings(), parse(SessionSettings, base)]
     if resumed:
         earlier = {k: v for k, v in _settings_of(resumed).items() if k not in _NOT_RESUMED}
@@ -104,6 +87,16 @@ def resolve(
             del earlier["driver"]
         base = merge(base, earlier)
         usual.append(parse(SessionSettings, base))
+    if "condition" in typed:
+        typed["condition"] = normal_key(str(typed["condition"])).replace(" ", "_")
+        if typed["condition"] not in conditions:
+            names = ", ".join(conditions) or "none"
+            raise InputError(f"condition is {typed['condition']!r}; {preset}'s conditions: {names}")
+        if resumed and typed["condition"] != base["condition"]:
+            raise InputError(
+                f"{resumed.directory} ran under condition {base['condition']}; leave out --resume"
+            )
+        base = base if resumed else merge(base, conditions[typed["condition"]])
     settings = parse(SessionSettings, merge(base, typed))
     changed = [
         key
@@ -118,6 +111,8 @@ def resolve(
         request.refuse(because, *keys)
     for earlier_session in filter(None, (resumed, starts_from)):
         require_same_architecture(earlier_session, settings)
+    if source := settings.feedback.replay_from:
+        script_of(load_session(source), settings)
     return request
 
 

@@ -53,6 +53,8 @@ class SessionSettings(Settings):
     """The culture's id. A live array needs one."""
     control: str | None = None
     """Play this dish with the profile and weights of the culture with this id."""
+    condition: str | None = None
+    """One of the preset's named conditions, each a set of settings. `dishbrain` has four."""
     minutes: float = Field(10, gt=0, le=100_000)
     """Of play. Only virtual time can run for longer than a day's limit."""
     seed: int | None = Field(None, ge=0, le=2**53)

@@ -15,7 +15,7 @@ LAYOUT = Layout(
 
 def frequencies(code, ball_x, ball_y, paddle_y):
     seen = np.array([ball_x, ball_y, 0, 0, paddle_y, 0], np.float32)
-    return np.broadcast_to(coded(FixedSettings(encoder=code))(seen, LAYOUT)[0], 4).tolist()
+    return np.broadcast_to(coded(FixedSettings(encoder=code), LAYOUT)(seen, LAYOUT)[0], 4).tolist()
 
 
 def test_place_and_rate_codes():

@@ -1,0 +1,28 @@
+"""Reads a TOML file as people save it: session, sweep, rig and plan files."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from bioloop.errors import InputError
+from bioloop.overrides import merge
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise InputError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        if text is None:
+            raise InputError("it is not text")
+        return merge({}, tomllib.loads(str(text)))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
