@@ -25,9 +25,9 @@ def show_summary(summary: Summary, console: Console) -> None:
         f"{s.play_minutes:.2f} minutes of play in {s.wall_s:.1f} s ({clock}); "
         f"{s.culture_minutes:.2f} on the culture",
     )
-    table.add_row(
-        "Ticks", f"{s.ticks:,}: {s.late_ticks} late, {s.lost_ticks} lost, {s.refused_ticks} refused"
-    )
+    missed = f"{s.late_ticks} late, {s.lost_ticks} lost, {s.refused_ticks} refused"
+    paused = f", {s.paused_ticks:,} paused" if s.paused_ticks else ""
+    table.add_row("Ticks", f"{s.ticks:,}: {missed}{paused}")
     if s.timing and not s.virtual_time:
         figures = (f"{name[:-3]} {us / 1000:.2f}" for name, us in s.timing["response"].items())
         table.add_row(

@@ -53,7 +53,7 @@ def _lines(now: dict[str, Any], spikes_per_s: float) -> list[tuple[str, str]]:
     trouble = [f"{now[f'{kind}_ticks']} {kind}" for kind in ("late", "lost", "refused")]
     learning = "FAILED" if now["learner_failure"] else f"{now['updates']} updates"
     return [
-        ("Time left", f"{left_s // 60}:{left_s % 60:02d}"),
+        ("Time left", f"{left_s // 60}:{left_s % 60:02d}" + " (PAUSED)" * now["paused"]),
         ("Score", score_text(now)),
         ("Spikes", f"{spikes_per_s:.0f} a second"),
         ("Pulses", f"{now['pulses']:,}"),

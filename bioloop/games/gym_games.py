@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from bioloop.errors import InputError
 from bioloop.games.game import Game, batch_of
 from bioloop.games.gym_settings import GymSettings
+from bioloop.games.scene import image_scene, numbers_scene, text_scene
 
 MakeEnv = Callable[[], gym.Env[Any, Any]]
 MAX_ACTIONS, MAX_SCALARS = 1024, 10_000
@@ -68,6 +69,12 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
                 "of uint8 as rows x columns or rows x columns x 3"
             )
         self._images, self._downsample = images if downsample else [], downsample
+        self._pictured, self._rendered = images, False
+        meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+        numbered = [f"action {number}" for number in range(self.actions)]
+        self.action_names = (
+            [*map(str.lower, meanings)] if len(meanings) == self.actions else numbered
+        )
         self.frame_shape = (0, 0)
         for key in self._images:
             rows, columns, *_ = parts[key].shape or ()
@@ -80,6 +87,9 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
         observed, info = self.env.reset(seed=seed, options=options)
+        if self.env.render_mode == "rgb_array" and not self._rendered:
+            self._rendered = True
+            self.env.render()  # The first call loads the graphics, which would cost ticks.
         return self._laid_out(observed), info
 
     def step(self, action: int) -> tuple[NDArray[np.float32], Any, bool, bool, dict[str, Any]]:
@@ -95,8 +105,17 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
     def render(self) -> Any:
         return self.env.render() if self.env.render_mode == "ansi" else None
 
+    def scene(self) -> dict[str, Any]:
+        """The image that the game shows, or else what it renders, or else its numbers."""
+        for key in self._pictured:
+            return image_scene(self._observed if key is None else self._observed[key])
+        drawn: Any = self.env.render() if self.env.render_mode in ("ansi", "rgb_array") else None
+        if drawn is None:
+            return numbers_scene(self._laid_out(self._observed))
+        return text_scene(drawn) if isinstance(drawn, str) else image_scene(drawn)
+
     def _laid_out(self, observed: Any) -> NDArray[np.float32]:
-        pieces = []
+        self._observed, pieces = observed, []
         for key, space in self._numbers.items():
             flat = np.asarray(spaces.flatten(space, observed if key is None else observed[key]))
             is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8

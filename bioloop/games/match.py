@@ -27,6 +27,10 @@ class Match:
         self.total_score = self._score = 0.0
         self.observation = env.reset(seed=seed)[0]
 
+    def scene(self) -> dict[str, Any]:
+        """For the live page to draw. It changes nothing in the game."""
+        return dict(self.env.get_wrapper_attr("scene")())
+
     def step(self, action: int) -> Outcome:
         info: dict[str, Any]
         self.observation, reward, terminated, truncated, info = self.env.step(action)

@@ -4,11 +4,12 @@ import gc
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bioloop.errors import Fault
+from bioloop.loop.console import ATTENDING
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
@@ -42,16 +43,26 @@ def engage(
     A signal, `Stop`, `Fault` or disk error ends the block quietly: read `stop_reason` after it.
     Any other exception is recorded and raised again.
     """
-    timing = {"period_us": period_us, "lead_us": lead_us, "culture": ledger.culture_id}
+    circumstances = {
+        "period_us": period_us,
+        "lead_us": lead_us,
+        "culture": ledger.culture_id,
+        "limits": asdict(array.limits),
+        "minutes_used_before": ledger.minutes_used(),
+        "dose_before_nc": array.gate.dose_nc(),
+    }
+    console = ATTENDING.get()
     with StopRequest() as stop:
-        recorder = Recorder(directory, array.info, description | timing)
-        engagement = Engagement(Pacer(array, recorder, ledger, stop, period_us, lead_us))
+        recorder = Recorder(directory, array.info, description | circumstances)
+        engagement = Engagement(Pacer(array, recorder, ledger, stop, period_us, lead_us, console))
         try:
             with _noting_failure(engagement):
                 recorder.wait_until_ready()
                 # A full collection over the libraries' objects would cost many ticks.
                 gc.freeze()
                 engagement.pacer.start()
+                if console:
+                    console.begin(engagement.pacer)
                 stop.when_ignored = _break_out
                 yield engagement
         finally:
@@ -64,6 +75,8 @@ def engage(
                 if engagement.on_stopped:
                     engagement.on_stopped()
                 _close(recorder, engagement)
+                if console:
+                    console.end(engagement.stop_reason, engagement.stop_detail)
     # A signal that came while the record closed must still stop whatever was to follow.
     if stop.received and engagement.stop_reason == "completed":
         late = Stop.by(stop.received)

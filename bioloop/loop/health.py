@@ -18,6 +18,10 @@ RUNAWAY_FACTOR, RUNAWAY_MARGIN_HZ, RUNAWAY_S = 10, 25, 5
 STEADY_SHARE, MIN_STEADY, SILENT_SHARE, SILENT_S = 0.25, 3, 0.75, 30
 
 
+def runaway_hz(baseline_hz: float) -> float:
+    return RUNAWAY_FACTOR * baseline_hz + RUNAWAY_MARGIN_HZ
+
+
 @dataclass(frozen=True)
 class Baseline:
     """Activity without stimulation, for every electrode."""
@@ -41,7 +45,7 @@ class HealthMonitor:
 
     def __init__(self, baseline: Baseline, electrodes: Sequence[int]) -> None:
         self._baseline_hz = float(np.take(baseline.rates_hz, electrodes).mean())
-        self._runaway_hz = RUNAWAY_FACTOR * self._baseline_hz + RUNAWAY_MARGIN_HZ
+        self._runaway_hz = runaway_hz(self._baseline_hz)
         self._steady = np.take(baseline.active_shares, electrodes) >= STEADY_SHARE
         self._counts = np.zeros(len(electrodes), np.int64)
         self._quiet_s = np.zeros(len(electrodes))

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from bioloop.loop.allowance import Allowance
+from bioloop.loop.console import Console
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
@@ -43,15 +44,27 @@ class Pacer:
         stop: StopRequest,
         period_us: int,
         lead_us: int,
+        console: Console | None = None,
     ) -> None:
-        self.array, self.recorder = array, recorder
+        self.array, self.recorder, self.console = array, recorder, console
         self.period_us, self.lead_us = period_us, lead_us
         self.tick = 0
         self.time_us = 0
         """The start of the current tick."""
         self.statuses: Counter[Status] = Counter()
         self.pulse_count = self.spike_count = 0
+        self.reply: Reply | None = None
+        """The latest."""
+        self.paused = False
+        """While paused, ticks and recording go on, and no pulse is sent."""
+        self.powers: dict[str, Callable[[str], bool]] = {
+            "note": lambda _: True,
+            "pause": lambda _: self._pause(True),
+            "resume": lambda _: self._pause(False),
+        }
+        """What carries out each kind of order, given its detail. False if nothing came of it."""
         self._ledger, self._stop = ledger, stop
+        self._interrupted = self._stop_wanted if console else stop.requested
         self._allowance: Allowance | None = None
         notice_us = array.info.capabilities.min_lead_us
         on_wire_us = array.driver.link_delay_us(period_us, 0)
@@ -93,20 +106,23 @@ class Pacer:
     def send(self, pulses: Sequence[Pulse] = ()) -> None:
         self._stop_if_asked()
         assert self._allowance, "start() comes first"
+        if self.paused:
+            pulses = ()
         self._allowance.cover(self.time_us, pulses)
         start_us, end_us = self.window_us
         self.array.send(Command(self.tick, start_us, end_us, end_us - self.lead_us, pulses))
 
     def receive(self) -> Reply:
         """Wait for the tick to end, and move on to the next."""
-        while (reply := self.array.receive(self._stop.requested)) is None:
+        while (reply := self.array.receive(self._interrupted)) is None:
             self._stop_if_asked()
-        if self._skipped and reply.status is Status.OK:
-            reply = reply._replace(status=Status.SKIPPED)
-        self._skipped = False
+        usable = reply.status is Status.OK and (self.paused or not self._skipped)
+        if (self.paused or self._skipped) and reply.status is Status.OK:
+            reply = reply._replace(status=Status.PAUSED if self.paused else Status.SKIPPED)
+        self._skipped, self.reply = False, reply
         self._record(reply)
         self.statuses[reply.status] += 1
-        if reply.status is Status.OK:
+        if usable:
             self._outage_us = 0
             if reply.reason:
                 self.note("array_notice", reply.reason)
@@ -119,7 +135,15 @@ class Pacer:
                 self.note("lost", reply.reason)
         self.tick += 1
         self.time_us += self.period_us
+        if self.console:
+            self.obey()
         return reply
+
+    def obey(self, only: str | None = None) -> None:
+        """Carry out the console's orders, and record each that took effect."""
+        for kind, detail in self.console.orders(self.tick) if self.console else ():
+            if only in (None, kind) and kind in self.powers and self.powers[kind](detail):
+                self.note(kind, detail)
 
     def check(self, reply: Reply) -> None:
         """Call once a tick's own results are recorded: stops on repeated refusals or an outage."""
@@ -139,6 +163,8 @@ class Pacer:
         self, pulses: Sequence[Pulse] = (), meanwhile: Callable[[], None] | None = None
     ) -> Reply:
         """One whole tick. `meanwhile` runs between command and reply, where there is time."""
+        if not self.tick:
+            self.obey()
         self.send(() if self.overdue() else pulses)
         self.recorder.flush_if_due()
         if meanwhile:
@@ -164,6 +190,7 @@ class Pacer:
             try:
                 tail = self.array.stop()
                 self._record(tail)
+                self.obey(only="note")
                 end_us = max(self.time_us, tail.end_us)
                 self.recorder.add_event(end_us, self.tick, "recording_ended")
             finally:
@@ -172,6 +199,16 @@ class Pacer:
     def _stop_if_asked(self) -> None:
         if self._stop.received:
             raise Stop.by(self._stop.received)
+        if self.console and self.console.stop_wanted():
+            self.note("stop")
+            raise Stop.by_operator()
+
+    def _stop_wanted(self) -> bool:
+        return self._stop.requested() or bool(self.console and self.console.stop_wanted())
+
+    def _pause(self, paused: bool) -> bool:
+        changed, self.paused = paused != self.paused, paused
+        return changed
 
     def _record(self, reply: Reply) -> None:
         self.recorder.add_reply(reply)

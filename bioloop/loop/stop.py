@@ -1,4 +1,4 @@
-"""Why stimulation ended early: a signal, or a safety rule."""
+"""Why stimulation ended early: a signal, the operator, or a safety rule."""
 
 import signal
 
@@ -19,6 +19,10 @@ class Stop(Exception):
     @classmethod
     def by(cls, received: signal.Signals) -> "Stop":
         return cls(SIGNAL_REASONS[received], f"stopped by {received.name}")
+
+    @classmethod
+    def by_operator(cls) -> "Stop":
+        return cls("stopped", "stopped from the live page")
 
 
 def signal_for(stop_reason: str) -> signal.Signals | None:

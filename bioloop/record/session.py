@@ -85,6 +85,11 @@ class Session:
             marks.append(max(marks[-1], *latest_s))
         return list(zip(marks[::2], marks[1::2], strict=True))
 
+    def paused_at(self, times_us: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether the operator had paused stimulation at each of these times."""
+        marks_us = microseconds(self.events_of("pause", "resume"))
+        return np.not_equal(marks_us.searchsorted(times_us, "right") % 2, 0)
+
     def _read_in_time_order(self, name: str) -> pa.Table:
         # What a lost reply held arrives, and is written, after later rows.
         table = self._read(name)

@@ -1,7 +1,10 @@
 """How a run tells its caller what is going on."""
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bioloop.loop.tick import Loop
 
 
 class Observer:
@@ -15,3 +18,6 @@ class Observer:
 
     def playing(self, snapshot: dict[str, Any]) -> None:
         """A few times a second: the summary's counts so far, the time left and the game."""
+
+    def replaying(self, loop: "Loop") -> None:
+        """In each tick of a replay, once its pulses are planned."""

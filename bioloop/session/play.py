@@ -48,6 +48,7 @@ def play(
             dish.allow(settings.minutes if real_time else plan.period_us / 60e6)
         directory = new_directory(request.preset, out)
         checkpoint.save(directory)
+        parts.attach_to(directory)
         if learner:
             scale = 1 if pretraining["method"] == "off" else settings.pretrain.fine_tune_scale
             learner.start(
@@ -68,7 +69,6 @@ def play(
             "learner_device": learner and learner.device,
             "seeds": parts.seeds._asdict(),
             **asdict(plan),
-            "limits": asdict(dish.array.limits),
             "calibrated": footing.calibrated.model_dump(),
             **footing.provenance,
             "pretraining": pretraining,
@@ -158,7 +158,8 @@ class _Watcher:
             self._observer.notice(counts["learner_failure"])
         info = loop.pacer.array.info
         place = {"array": info.name, "simulated": info.simulated, "minutes": self._minutes}
-        self._observer.playing(counts | place | {"picture": loop.match.env.render()})
+        now = {"picture": loop.match.env.render(), "paused": loop.pacer.paused}
+        self._observer.playing(counts | place | now)
 
     def figures(self, pacer: Pacer, loop: Loop | None) -> dict[str, Any]:
         counts = self._counts(pacer, loop)
@@ -177,6 +178,7 @@ class _Watcher:
             "late_ticks": pacer.statuses[Status.SKIPPED] + pacer.statuses[Status.LATE],
             "lost_ticks": pacer.statuses[Status.LOST],
             "refused_ticks": pacer.statuses[Status.REFUSED],
+            "paused_ticks": pacer.statuses[Status.PAUSED],
             "play_minutes": pacer.tick * pacer.period_us / 60e6,
             "hits": hits,
             "misses": misses,

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from bioloop.arrays.in_process import InProcessDriver
 from bioloop.arrays.recording import RecordedTissue
 from bioloop.errors import InputError
 from bioloop.learning.checkpoint import load_weights, version_path
+from bioloop.loop.console import ORDER_KINDS, Console, Order, attending
 from bioloop.loop.engagement import engage
 from bioloop.loop.health import Baseline
 from bioloop.loop.stop import Stop, signal_for
@@ -61,7 +63,9 @@ class _RecordedDriver(InProcessDriver):
         )
         super().__init__(info, _RecordedSpikes(record.spike_arrays(), 0))
         names = record.ticks["status"].to_pylist()
-        self._statuses = [Status[name.upper().replace("FEEDBACK", "OK")] for name in names]
+        self._statuses = [
+            Status.OK if name in ("feedback", "paused") else Status[name.upper()] for name in names
+        ]
         self._skipped_us = set(microseconds(record.ticks)[np.equal(names, "skipped")].tolist())
         self.lateness_us = 0
 
@@ -107,6 +111,18 @@ class _RecordedWeights:
         return version
 
 
+class _RecordedOrders(Console):
+    """Gives each of the operator's orders again, before the same tick."""
+
+    def __init__(self, record: Session) -> None:
+        self._orders: defaultdict[int, list[Order]] = defaultdict(list)
+        for event in record.events_of(*ORDER_KINDS).to_pylist():
+            self._orders[event["tick"]].append(Order(event["kind"], event["detail"]))
+
+    def orders(self, tick: int) -> Sequence[Order]:
+        return self._orders.pop(tick, ())
+
+
 def replay(
     directory: str | os.PathLike[str], observer: Observer | None = None, **own_parts: Any
 ) -> Replay:
@@ -122,11 +138,16 @@ def replay(
     plan = replace(Plan(**planned), wiring=wiring_from(stored["wiring"]))
     settings, own = parse(SessionSettings, stored["settings"]), OwnParts(**own_parts)
     own.check(settings)
-    driver = _RecordedDriver(record)
-    parts = Parts(settings, own, make_game(settings, own), plan, Seeds(**stored["seeds"]))
+    driver, game = _RecordedDriver(record), make_game(settings, own, record.directory)
+    parts = Parts(settings, own, game, plan, Seeds(**stored["seeds"]))
+    parts.attach_from(record.directory)
     parts.take_seats(stored["first_mean_counts"], record.geometry)
     times_us, timing = microseconds(record.ticks).tolist(), (plan.period_us, plan.lead_us)
-    with tempfile.TemporaryDirectory() as folder, closing(parts.match.env):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(parts.match.env),
+        attending(_RecordedOrders(record)),
+    ):
         with engage(Array(driver), DoseLedger(None), Path(folder), {}, *timing) as again:
             driver.lateness_us = plan.period_us + plan.lead_us
             coach = _RecordedWeights(record, parts)
@@ -134,7 +155,7 @@ def replay(
             for tick, time_us in enumerate(times_us):
                 if time_us != again.pacer.time_us:
                     again.pacer.rest_for_a_day(plan.wiring.slot_us)
-                loop.tick(lambda _: None)
+                loop.tick(observer.replaying)
                 if tick % 256 == 0 or tick + 1 == len(times_us):
                     observer.preparing("Replaying", (tick + 1) / len(times_us))
         if signal_for(again.stop_reason) or again.stop_reason in ("fault", "record_failed"):

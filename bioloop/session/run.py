@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from bioloop.errors import Fault, InputError
 from bioloop.games.game import Game
 from bioloop.learning.learner import Learner
+from bioloop.loop.console import ATTENDING
 from bioloop.loop.stop import Stop, signal_for
 from bioloop.overrides import merge
 from bioloop.policy.config import PPOConfig
@@ -98,6 +99,8 @@ def run_request(
     settings = request.settings
     if out:
         check_unused(out)
+    if settings.pong.opponent == "person" and (fast or not ATTENDING.get()):
+        raise InputError("pong.opponent is person, which needs the live page and real time")
     if settings.learns and settings.ppo.device == "cuda":
         _require_gpu()
     seed = secrets.randbelow(2**32) if settings.seed is None else settings.seed

@@ -23,6 +23,8 @@ class Summary:
     """Skipped by an overrun, or sent too late to be delivered."""
     lost_ticks: int
     refused_ticks: int
+    paused_ticks: int
+    """By the operator. They count toward `play_minutes`, since the session's clock runs on."""
     play_minutes: float
     culture_minutes: float
     """Play, plus this run's calibration, drift check or baseline."""

@@ -1,13 +1,19 @@
 """bioloop calibrate"""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bioloop.cli.output import JsonOption, console, finish, leave_after
+from bioloop.cli.page import AddressOption, DashboardOption, watching
 from bioloop.errors import InputError
+
+if TYPE_CHECKING:
+    from bioloop.calibration.prober import Progress
 
 CHANGED_EXIT = 3
 
@@ -38,10 +44,15 @@ def command(
         typer.Option("--set", metavar="KEY=VALUE", help="calibration.KEY, driver.KEY, limits.KEY"),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Stimulate a live array unasked.")] = False,
+    dashboard: DashboardOption = None,
+    address: AddressOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find out how a culture responds, and choose its electrodes. Takes 3 to 4 minutes."""
-    from bioloop.calibration.display import ask, show_calibration, show_drift, showing_progress
+    """Find out how a culture responds, and choose its electrodes. Takes 3 to 4 minutes.
+
+    In real time it serves the live page, and prints its address.
+    """
+    from bioloop.calibration.display import ask, show_calibration, show_drift
     from bioloop.calibration.report import REPORT
     from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
@@ -61,7 +72,7 @@ def command(
     }
     try:
         if not drift:
-            with showing_progress(console()) as progress:
+            with _showing(dashboard, address, fast) as progress:
                 found = calibrate(array, culture, progress=progress, **options)
             result = found.summary() | {"report": found.record / REPORT}
             finish(result, as_json, lambda shown: show_calibration(found, shown))
@@ -69,10 +80,26 @@ def command(
         elif culture is None:
             raise InputError("--drift needs --culture ID, to find the calibration to compare with")
         else:
-            with showing_progress(console()) as progress:
+            with _showing(dashboard, address, fast) as progress:
                 check = check_culture(array, culture, progress=progress, **options)
             finish(check.summary(), as_json, lambda shown: show_drift(check, shown))
             check.raise_if_cut_short()
             raise typer.Exit(0 if check.passed else CHANGED_EXIT)
     except Stop as stop:
         leave_after(stop.reason, str(stop))
+
+
+@contextmanager
+def _showing(dashboard: bool | None, address: str | None, fast: bool) -> Iterator["Progress"]:
+    from bioloop.calibration.display import STAGE_NAMES, showing_progress
+
+    with (
+        watching(dashboard, address, usual=not fast, terminal=False) as page,
+        showing_progress(console()) as on_terminal,
+    ):
+
+        def progress(stage: str, done_s: float, total_s: float) -> None:
+            on_terminal(stage, done_s, total_s)
+            page.preparing(STAGE_NAMES[stage], done_s / total_s)
+
+        yield progress

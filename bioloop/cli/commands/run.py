@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.page import AddressOption, DashboardOption, watching
 
 
 def command(
@@ -38,18 +39,18 @@ def command(
         str | None, Option(metavar="ID", help="Play with that culture's profile and weights.")
     ] = None,
     yes: Annotated[bool, Option("--yes", help="Stimulate a live array unasked.")] = False,
-    no_dashboard: Annotated[bool, Option("--no-dashboard", help="Show no live view.")] = False,
+    dashboard: DashboardOption = None,
+    address: AddressOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Let a culture play. Ctrl-C stops stimulation and closes the record."""
-    from contextlib import nullcontext
+    """Let a culture play. Ctrl-C stops stimulation and closes the record.
 
+    In real time it serves the live page, and prints its address.
+    """
     from bioloop.calibration.display import ask
     from bioloop.cli.summary import show_summary
-    from bioloop.cli.viewer import TerminalView
     from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
-    from bioloop.session.observer import Observer
     from bioloop.session.own import NONE
     from bioloop.session.run import make_request, run_request
 
@@ -57,7 +58,7 @@ def command(
     overrides = apply({}, assignments or [])
     request = make_request(session, overrides, resume, frozen, NONE, control=control, **named)
     try:
-        with nullcontext(Observer()) if no_dashboard else TerminalView() as view:
+        with watching(dashboard, address, usual=not fast) as view:
             summary = run_request(request, fast, out, yes or (sys.stdin.isatty() and ask), view)
     except Stop as stop:
         return leave_after(stop.reason, str(stop))

@@ -48,6 +48,8 @@ class Engines:
             "more_buttons": more_buttons,
         }
         self._patience_s = settings.patience_s
+        self._picture: dict[str, Any] = {}
+        self._pictured = False
         self._folder = tempfile.TemporaryDirectory(prefix="doom-", ignore_cleanup_errors=True)
         self._worker = Worker("bioloop.games.doom.host")
         try:
@@ -58,10 +60,15 @@ class Engines:
         self.wads: list[str] = [one["wad"] for one in started["scenarios"]]
 
     def restart(self, stage: int, seed: int) -> Sight:
-        return Sight(*self._ask([stage, seed, [], 0], self._patience_s))
+        return self._sight(stage, seed, [], 0)
 
     def step(self, stage: int, buttons: list[float], tics: int) -> Sight:
-        return Sight(*self._ask([stage, None, buttons, tics], self._patience_s))
+        return self._sight(stage, None, buttons, tics)
+
+    def picture(self) -> dict[str, Any]:
+        """The last that was fetched. The next comes with the next step, so this never waits."""
+        self._pictured = True
+        return self._picture
 
     def close(self) -> None:
         if self._worker.process.returncode is None:
@@ -69,6 +76,11 @@ class Engines:
                 os.killpg(self._worker.process.pid, signal.SIGKILL)
             self._worker.end(patience_s=5)
         self._folder.cleanup()
+
+    def _sight(self, *request: object) -> Sight:
+        sight, picture = self._ask([*request, self._pictured], self._patience_s)
+        self._picture, self._pictured = picture or self._picture, False
+        return Sight(*sight)
 
     def _ask(self, message: object, patience_s: float) -> Any:
         try:

@@ -76,6 +76,10 @@ class DoomEnv(gym.Env[Observation, int]):
         self._tics, self._frame = tics_in(step_us, settings), _frame_shape(settings, downsample)
         self._engines = _engines(settings, downsample)
         self.actions = joint_actions(self._engines.buttons)
+        self.action_names = [
+            " + ".join(action).lower().replace("move_", "").replace("_", " ") or "nothing"
+            for action in self.actions
+        ]
         self._presses = [
             [self._press(action, buttons) for action in self.actions]
             for buttons in self._engines.buttons
@@ -114,6 +118,9 @@ class DoomEnv(gym.Env[Observation, int]):
         frame = np.frombuffer(self._sight.pixels, np.uint8).reshape(self._frame)
         rows = frame[:: math.ceil(len(frame) / 15), :: math.ceil(len(frame) / 30)]
         return "\n".join(map("".join, _SHADES[np.minimum(rows // 14, len(_SHADES) - 1)]))
+
+    def scene(self) -> dict[str, Any]:
+        return self._engines.picture()
 
     def close(self) -> None:
         self._engines.close()

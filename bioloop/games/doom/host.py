@@ -12,12 +12,14 @@ from typing import Any
 
 import vizdoom
 
+from bioloop.games.scene import image_scene
 from bioloop.worker import Channel, ChannelClosed
 
 _VARIABLES = (
     "KILLCOUNT", "HEALTH", "SELECTED_WEAPON_AMMO", "SELECTED_WEAPON", "ARMOR",
     "POSITION_X", "POSITION_Y", "ANGLE", "VELOCITY_X", "VELOCITY_Y",
 )  # fmt: skip
+_PICTURE_COLUMNS = 320
 
 
 def _configured(path: str, job: dict[str, Any]) -> vizdoom.DoomGame:
@@ -69,18 +71,25 @@ def _sight(game: vizdoom.DoomGame, reward: float, job: dict[str, Any]) -> list[A
     return [reward, False, False, monsters, pixels, *state.game_variables.tolist()]
 
 
+def _picture(game: vizdoom.DoomGame) -> dict[str, Any] | None:
+    if (state := game.get_state()) is None:
+        return None
+    stride = -(-state.screen_buffer.shape[1] // _PICTURE_COLUMNS)
+    return image_scene(state.screen_buffer[::stride, ::stride])
+
+
 def _serve(channel: Channel, job: dict[str, Any]) -> None:
     games = [_configured(path, job) for path in job["scenarios"]]
     channel.post({"scenarios": [_start(game) for game in games]}, wait=True)
     while True:
-        stage, seed, buttons, tics = channel.take(None)
+        stage, seed, buttons, tics, pictured = channel.take(None)
         game, reward = games[stage], 0.0
         if seed is None:
             reward = game.make_action(buttons, tics)
         else:
             game.set_seed(seed)
             game.new_episode()
-        channel.post(_sight(game, reward, job), wait=True)
+        channel.post([_sight(game, reward, job), pictured and _picture(game)], wait=True)
 
 
 def _leave_with_parent(folder: str) -> None:
