@@ -94,6 +94,8 @@ def _explain(error: ErrorDetails, schema: Schema, prefix: str) -> str:
         near = elsewhere or get_close_matches(key, known, n=1)
         hint = f"; did you mean {prefix}{near[0]}?" if near else ""
         return f"unknown setting {prefix}{key}{hint}"
+    if error["type"] == "missing":
+        return f"{prefix}{key} is missing"
     given = json.dumps(error["input"], default=str, ensure_ascii=False)[:60]
     rule = f"allowed: {allowed(known[key])}" if key in known else error["msg"].lower()
     if key in known and isinstance(error["loc"][-1], int):

@@ -53,7 +53,9 @@ class Feedback:
         """Unless hits and misses are known to be rare, the game waits enough to make them so."""
         self.rare_events = rare_events
         self._settings, self._wiring = settings, wiring
-        self._step_us, self._current_step_ua = device.time_step_us, device.current_step_ua
+        self._step_us = device.time_step_us
+        # A device that is armed beforehand has one amplitude for each electrode: its top.
+        self._weakest_ua = math.inf if device.armed_sites else device.weakest_ua
         self._min_interval_us = min_interval_us
         self._rules, self._rest_us = rules, rest_us
         lengths_ms = {"hit": settings.hit_ms, "miss": settings.miss_ms + settings.miss_quiet_ms}
@@ -146,7 +148,7 @@ class Feedback:
                 "not all as followers"
             )
         rate_hz = min(burst.frequency_hz, 1e6 / self._min_interval_us)
-        asked_ua = max(burst.amplitude_ua or DEFAULT_STRENGTH * top_ua, self._current_step_ua)
+        asked_ua = max(burst.amplitude_ua or DEFAULT_STRENGTH * top_ua, self._weakest_ua)
         amplitude_ua, count = min(asked_ua, top_ua), min(burst.pulses, MAX_BURST_PULSES)
         longest_us = MAX_BURST_S * 1_000_000
         if burst.unpredictable:
