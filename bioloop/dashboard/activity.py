@@ -18,10 +18,15 @@ _MAX_ROWS = {"encoding": 16, "feedback": 8, "readout": 72, "unused": 8, "electro
 class Activity:
     def __init__(self, manifest: dict[str, Any]) -> None:
         geometry, wiring = manifest["array"]["geometry"], manifest.get("wiring")
+        if manifest.get("kind") in ("calibration", "baseline"):
+            wiring = None  # A calibration probes every site, whichever it chooses in the end.
         self._positions_um = geometry["positions_um"]
         self.count = len(self._positions_um)
         self._blank_s = (wiring["blank_us"] if wiring else NOMINAL_BLANK_US) / 1e6
         groups = {role: wiring[role] for role in ROLES} if wiring else {}
+        self._stimulated = [*wiring["encoding"], *wiring["feedback"]] if wiring else []
+        if wiring:
+            groups["feedback"] = sorted(set(wiring["feedback"]) - set(wiring["encoding"]))
         taken = {electrode for group in groups.values() for electrode in group}
         free = sorted(set(range(self.count)) - taken - set(geometry["reserved"]))
         groups["unused" if wiring else "electrodes"] = free
@@ -40,9 +45,11 @@ class Activity:
         return {"positions_um": self._positions_um, "roles": self._roles, "raster": raster}
 
     def without_artifacts(self, spikes: Columns, pulses: Columns) -> Columns:
+        """Leaves out the blank after each pulse, and the electrodes that stimulate in play."""
         pulsed_s = np.append(-np.inf, pulses["time_s"])
         since_s = spikes["time_s"] - pulsed_s[pulsed_s.searchsorted(spikes["time_s"], "right") - 1]
-        return {name: column[since_s >= self._blank_s] for name, column in spikes.items()}
+        kept = (since_s >= self._blank_s) & ~np.isin(spikes["electrode"], self._stimulated)
+        return {name: column[kept] for name, column in spikes.items()}
 
     def raster(self, spikes: Columns, pulses: Columns, end_s: float) -> dict[str, str]:
         def cells(rows: Columns, chosen: NDArray[np.bool_] | bool) -> str:

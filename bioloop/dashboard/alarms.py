@@ -7,7 +7,7 @@ import numpy as np
 from bioloop.dashboard.activity import RASTER_S
 from bioloop.loop.health import runaway_hz
 
-DOSE_WARNING_SHARE, LATE_WARNING_SHARE = 0.9, 0.01
+DOSE_WARNING_SHARE, LATE_WARNING_SHARE = 0.9, 0.03
 
 
 def alarms(view: dict[str, Any], recent: dict[str, int], manifest: dict[str, Any]) -> list[str]:

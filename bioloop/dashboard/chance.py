@@ -1,6 +1,5 @@
 """What random actions score in a session's game. It is played out in a process of its own."""
 
-import os
 import time
 from contextlib import closing, suppress
 from typing import Any
@@ -65,8 +64,7 @@ def played_at_random(settings: dict[str, Any], period_us: int) -> dict[str, floa
 
 
 def main() -> None:
-    os.nice(19)
-    give_way()
+    give_way(wholly=True)
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         while True:

@@ -36,12 +36,15 @@ class Hub:
         self._status: dict[str, Any] = {"notices": [], "stage": None, "ended": None}
         self._heard_at_s, self._view_is_old = time.monotonic(), False
         self._frame: dict[str, Any] = {}
-        self._framed, self._closed = asyncio.Event(), asyncio.Event()
+        # The game and the networks each take the latest frame when they are ready for one.
+        self._framed = asyncio.Event(), asyncio.Event()
+        self._closed = asyncio.Event()
 
     async def run(self) -> None:
         """Until the player's process closes the channel, or dies."""
         asyncio.get_running_loop().add_reader(self._descriptor, self._hear)
-        thinking = asyncio.create_task(self._show_networks())
+        games, networks = self._framed
+        showing = asyncio.gather(self._show_games(games), self._show_networks(networks))
         try:
             while not self._closed.is_set():
                 self._beat()
@@ -53,7 +56,9 @@ class Hub:
                 if any(viewer.news for viewer in self._viewers):
                     await asyncio.sleep(BEAT_S)
         finally:
-            thinking.cancel()
+            showing.cancel()
+            with suppress(asyncio.CancelledError):
+                await showing
             self._chance.close()
 
     async def attend(self, socket: WebSocket) -> None:
@@ -142,9 +147,9 @@ class Hub:
         elif subject and subject.film:
             subject.film.add(content)
         elif subject:
-            self._publish(game=subject.game_in(content))
             self._frame = content
-            self._framed.set()
+            for framed in self._framed:
+                framed.set()
 
     def _take_up(self, directory: Path, under_review: bool) -> None:
         try:
@@ -153,7 +158,7 @@ class Hub:
             self._subject = None
             return self._heard("notice", str(error))
         self._status |= {"stage": None, "ended": None}
-        self._framed.clear()
+        self._frame = {}
         nothing = dict.fromkeys(("view", "game", "diagram", "activations"))
         return self._publish(setup=self._subject.setup(), **nothing)
 
@@ -174,12 +179,18 @@ class Hub:
         beat = {"beat_s": now_s, "quiet_s": now_s - self._heard_at_s, "chance": chance}
         self._publish(status=self._status | beat)
 
-    async def _show_networks(self) -> None:
+    async def _show_games(self, framed: asyncio.Event) -> None:
+        while await framed.wait():
+            framed.clear()
+            if self._subject and self._frame:
+                self._publish(game=self._subject.game_in(self._frame))
+
+    async def _show_networks(self, framed: asyncio.Event) -> None:
         shown = None
-        while await self._framed.wait():
-            self._framed.clear()
+        while await framed.wait():
+            framed.clear()
             subject = self._subject
-            if subject and any(viewer.sees_network for viewer in self._viewers):
+            if subject and self._frame and any(viewer.sees_network for viewer in self._viewers):
                 diagram, activations = await subject.network_in(self._frame)
                 if subject is self._subject:
                     if diagram is not shown:

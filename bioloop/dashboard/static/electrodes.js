@@ -50,7 +50,7 @@ export function drawElectrodes({ setup, view }) {
     }
     const level = Math.sqrt(clamp(rates.spikes[electrode] / FULL_HZ));
     const stimulates = role === "encoding" || role === "feedback";
-    if (level && !stimulates) {
+    if (level) {
       pen.globalAlpha = 0.45 + 0.55 * level;
       disc(pen, x, y, pitch * (0.1 + 0.3 * level), theme.spikes);
       pen.globalAlpha = 1;

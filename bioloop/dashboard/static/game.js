@@ -60,7 +60,7 @@ function drawPong({ pen, width, height }, game, setup) {
   pen.fillStyle = "#0c1a2e";
   pen.fill();
   rule(pen, wide / 2, 0, wide / 2, high, theme.faint, [5, 7]);
-  const names = setup.players ?? ["computer", "culture"];
+  const names = setup.players ?? ["computer", "via culture"];
   ["left", "right"].forEach((side, index) => {
     const person = game.guest.playing && game.guest.side === index;
     const colour = person ? theme.sensory : index ? theme.spikes : theme.dim;

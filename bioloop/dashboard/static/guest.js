@@ -43,7 +43,7 @@ export function showGuest({ game, status }) {
   if (!game?.guest) return;
   take.disabled = !free() || Boolean(status?.ended);
   take.ariaPressed = mine();
-  setText(take, mine() ? "Give it back" : "Take the paddle");
+  setText(take, mine() ? "Give back" : "Take paddle");
   canvas.classList.toggle("steering", Boolean(steers()));
   setText(byId("refusal"), game.guest.refusal);
   for (const { name, input, output, touchedAtMs } of sliders) {

@@ -5,7 +5,6 @@ import { byId, placeholder, rule, sheet, theme, unpack, write } from "./tools.js
 const MARGIN = { left: 66, right: 4, top: 18, bottom: 16 };
 const BAND_GAP_PX = 5;
 const BAND_NAMES = { encoding: "stimulus", electrodes: "all" };
-const SHADES = { paused: "dim", skipped: "caution", late: "caution", lost: "alarm", refused: "alarm" };
 const MARKS = { hit: ["▲ hit", "good"], miss: ["✕ miss", "sensory"], note: ["✎ note", "text"] };
 
 export function drawRaster({ setup, view }) {
@@ -19,12 +18,12 @@ export function drawRaster({ setup, view }) {
   pen.translate(MARGIN.left, MARGIN.top);
   const rows = drawBands(pen, bands, wide, high);
 
-  pen.globalAlpha = 0.25;
+  pen.globalAlpha = 0.45;
   const span = step * Math.ceil((setup.period_s * columns) / seconds);
   for (const [status, starts] of Object.entries(view.shaded)) {
     pen.beginPath();
     for (const column of starts) pen.rect(Math.max(0, column * step), 0, span, high);
-    pen.fillStyle = theme[SHADES[status]];
+    pen.fillStyle = status === "paused" ? theme.faint : theme.alarm;
     pen.fill();
   }
   pen.globalAlpha = 1;
