@@ -1,5 +1,6 @@
 """Games between any two players, a step at a time or many games at once."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,25 @@ from bioloop.games.match import hit_rate
 from bioloop.games.pong import drawing, engine
 from bioloop.games.pong.settings import PongSettings
 from bioloop.games.pong.table import US_PER_TICK, Player, Table, find_player
+from bioloop.overrides import merge
+from bioloop.settings import Settings, parse
 
 MAX_GAMES = 1_000_000
 STALLED_TICKS = 60_000
 """A game is given up after ten minutes of play without a point."""
 _TAIL = 0.025
+
+
+class _Typed(Settings):
+    pong: PongSettings = PongSettings()
+
+
+def match_settings(typed: Mapping[str, Any]) -> PongSettings:
+    """From keys as a session has them, such as `pong.ball_px`."""
+    settings = parse(_Typed, merge({}, typed)).pong
+    unused = ("opponent", "actions", "hit_reward", "shaping_reward")
+    settings.refuse_unused(unused, "in a match between two named players", "pong.")
+    return settings
 
 
 class PongMatch:

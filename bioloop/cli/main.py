@@ -38,7 +38,11 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=module.name)
+        else:
+            app.command(module.name)(command)
     try:
         app(prog_name="bioloop")
     except (InputError, Fault, OSError) as error:

@@ -74,7 +74,7 @@ class Agent:
                 [arrays[f"{name}.{layer}"].astype(np.float32) for layer in range(len(arrays) // 2)]
                 for name in ("weights", "biases")
             )
-            agent = cls(weights, biases, parse(Senses, about["senses"]), about["origin"])
+            agent = cls(weights, biases, parse(Senses, about["senses"]), dict(about["origin"]))
             sizes = [agent.senses.shape[0] * agent.senses.shape[1], *map(len, biases)]
             if (
                 [layer.shape for layer in weights] != list(pairwise(sizes))
