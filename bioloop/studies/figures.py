@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from bioloop.record.session import Session
 from bioloop.studies.groups import Condition
 from bioloop.studies.responses import PURPOSES, Evoked
-from bioloop.studies.scores import MEASURES, NAMES, Floats, Measure, Scores, bin_edges
+from bioloop.studies.scores import MEASURES, NAMES, Floats, Measure, Scores, bin_edges, shown
 
 BLUE, ORANGE, PURPLE, GREY, RED, GREEN = (
     "#1769aa", "#c77700", "#6b2d96", "#7b8794", "#c62828", "#2e7d32",
@@ -113,8 +113,8 @@ def rasters(session: Session) -> str:
         for kind, colour in (("hit", GREEN), ("miss", RED), ("episode_end", BLUE)):
             at_s = within(session.events_of(kind), *window_s)["time_s"].to_numpy()
             axes.plot(at_s, np.full(len(at_s), 1.03 * count), "v", color=colour)
-        shown = within(ticks, *window_s)
-        lost_s = shown["time_s"].to_numpy()[shown["status"].to_numpy() == "lost"]
+        drawn = within(ticks, *window_s)
+        lost_s = drawn["time_s"].to_numpy()[drawn["status"].to_numpy() == "lost"]
         axes.broken_barh([(at_s, period_s) for at_s in lost_s], (-1, count + 1), color="#f6c9c6")
         axes.set(xlim=window_s, ylim=(-1, 1.06 * count), title=title, xlabel="seconds")
         axes.ticklabel_format(axis="x", useOffset=False)
@@ -175,6 +175,22 @@ def timing(session: Session) -> str:
         axes.axhline(session.manifest["lead_us"] / 1000, color=RED)
     course.set(xlabel="minutes of play", ylabel="response, ms", ylim=(0, None))
     spread.set_xlabel("ticks")
+    return _picture(figure)
+
+
+def arms(rows: Sequence[dict[str, Any]]) -> str:
+    """The controls' arms against intact play."""
+    figure, (axes,) = _panels(1, 0.8 + 0.27 * len(rows))
+    measure, places = rows[0]["measure"], range(len(rows))
+    loss, low, high = ([row[key] for row in rows] for key in ("loss", "loss_low", "loss_high"))
+    axes.hlines(places, low, high, color=BLUE, alpha=0.35, linewidth=5)
+    axes.plot(loss, places, "o", color=BLUE)
+    axes.axvline(0, color=GREY, linewidth=1)
+    labels = [f"{row['description']} ({shown(row['value'], measure)})" for row in rows]
+    axes.set_yticks(places, labels)
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{NAMES[measure]}: intact less the arm")
+    if measure == "hit_rate":
+        axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     return _picture(figure)
 
 

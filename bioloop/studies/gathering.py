@@ -13,7 +13,7 @@ from bioloop.record.manifest import MANIFEST
 from bioloop.record.session import Session
 from bioloop.storage import culture_folder
 from bioloop.studies.groups import Findings, Member
-from bioloop.studies.methods import dish_of, game_of
+from bioloop.studies.methods import dish_of, game_of, has_earlier_weights
 from bioloop.studies.sweep_file import assignment, flattened
 from bioloop.studies.sweep_index import INDEX, read_index
 
@@ -23,7 +23,10 @@ _INCIDENTAL = {
     "limits",
 }  # fmt: skip
 # What says most about who learned comes first in a condition's name.
-_LEADING = ("game", "dish", "control dish", "ppo.decoder_ablation_mode", "frozen")
+REPLAYED = "replayed feedback"
+_LEADING = (
+    "game", "dish", "control dish", "condition", REPLAYED, "ppo.decoder_ablation_mode", "frozen",
+)  # fmt: skip
 _KEYS_IN_A_NAME = 3
 
 
@@ -39,6 +42,12 @@ def gather(directories: Sequence[Path]) -> Gathered:
     if len(directories) == 1 and (directories[0] / INDEX).is_file():
         index = read_index(directories[0])
         return Gathered(index.findings(directories[0]), index.missing(directories[0]))
+    sessions, left_out = sessions_in(directories)
+    return Gathered(_by_settings(sessions), left_out)
+
+
+def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
+    """Each session once, and those left out with their reasons."""
     sessions: dict[str, Session] = {}
     left_out = []
     for directory in directories:
@@ -52,7 +61,7 @@ def gather(directories: Sequence[Path]) -> Gathered:
                 sessions[identity] = Session(session.directory)
     if not sessions:
         raise InputError(f"there is nothing to report: {'; '.join(left_out)}")
-    return Gathered(_by_settings(list(sessions.values())), left_out)
+    return list(sessions.values()), left_out
 
 
 def _sessions_in(directory: Path) -> list[Session]:
@@ -69,38 +78,49 @@ def _sessions_in(directory: Path) -> list[Session]:
     raise InputError(f"{directory} is not a bioloop session or sweep, and holds no session")
 
 
-def _by_settings(sessions: list[Session]) -> Findings:
-    treatments: dict[str, dict[str, Any]] = {}
-    members, cultures = defaultdict(list), dict[Path, str]()
+def members_of(sessions: Sequence[Session]) -> list[Member]:
+    """Spellings of one id are one culture, and a simulated dish with no id is its seed."""
+    members, cultures = [], dict[Path, str]()
     for session in sessions:
-        treatment = dict(_treatment(session))
-        key = json.dumps(treatment, sort_keys=True)
-        treatments[key] = treatment
-        # Spellings of one id are one culture, and a simulated dish with no id is its seed.
         name = session.manifest["culture"] or session.manifest["array"]["name"]
         identity = culture_folder(name) if session.manifest["culture"] else Path(name)
-        members[key].append(
-            Member.of(Session(session.directory), cultures.setdefault(identity, name))
-        )
-    names = dict(zip(treatments, _names(list(treatments.values())), strict=True))
-    firsts: dict[str, str] = {}
-    against = {}
-    for key, name in names.items():
-        first = firsts.setdefault(treatments[key]["game"], name)
+        members.append(Member.of(Session(session.directory), cultures.setdefault(identity, name)))
+    return members
+
+
+def by_treatment(members: Sequence[Member], apart_from: str = "") -> dict[str, list[Member]]:
+    """Those with the same settings, under a name that says how they differ from the first."""
+    treatments: dict[str, dict[str, Any]] = {}
+    groups = defaultdict(list)
+    for member in members:
+        treatment = {k: v for k, v in _treatment(Session(member.directory)) if k != apart_from}
+        key = json.dumps(treatment, sort_keys=True)
+        treatments[key] = treatment
+        groups[key].append(member)
+    return dict(zip(_names(list(treatments.values())), groups.values(), strict=True))
+
+
+def _by_settings(sessions: list[Session]) -> Findings:
+    groups, firsts, against = by_treatment(members_of(sessions)), dict[str, str](), {}
+    for name, group in groups.items():
+        first = firsts.setdefault(group[0].game, name)
         against[name] = None if first == name else first
-    return Findings.of({names[key]: group for key, group in members.items()}, against)
+    return Findings.of(groups, against)
 
 
 def _treatment(session: Session) -> Iterator[tuple[str, Any]]:
     manifest = session.manifest
     settings, kind = manifest["settings"], re.match(r"sim:\w+", manifest["array"]["name"])
     kept = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    # Each replaying session may have a source of its own.
+    kept["feedback"] = settings["feedback"] | {"replay_from": None}
     yield from flattened(kept | {"driver": settings["driver"] if kind else {}})
+    yield REPLAYED, bool(settings["feedback"].get("replay_from"))
     yield from flattened({"own": manifest["own_parts"]})
     yield "game", game_of(settings)
     yield "dish", kind[0] if kind else dish_of(session)
     yield "control dish", bool(manifest["control"])
-    yield "earlier weights", "from" in manifest["pretraining"]
+    yield "earlier weights", has_earlier_weights(manifest)
 
 
 def _names(treatments: list[dict[str, Any]]) -> list[str]:

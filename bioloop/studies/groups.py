@@ -11,7 +11,7 @@ from typing import Any, Self
 import pyarrow.compute as pc
 
 from bioloop.record.session import Session
-from bioloop.studies.methods import counted, game_of
+from bioloop.studies.methods import counted, game_of, interference
 from bioloop.studies.scores import MEASURES, NAMES, Measure, Scores, shown, usual_measure
 from bioloop.studies.statistics import MAX_CULTURES, POWER, Comparison, Estimate, compare, estimate
 
@@ -34,6 +34,7 @@ class Member:
             for row in pc.value_counts(session.ticks["status"]).to_pylist()
         }
         facts: dict[str, Any] = {
+            "preset": manifest["preset"],
             "array": manifest["array"]["name"],
             "simulated": manifest["simulated"],
             "seed": manifest["settings"]["seed"],
@@ -46,8 +47,11 @@ class Member:
             "ticks": session.ticks.num_rows,
             "late_ticks": statuses.get("late", 0) + statuses.get("skipped", 0),
             "lost_ticks": statuses.get("lost", 0),
+            "paused_ticks": statuses.get("paused", 0),
             "refused_ticks": statuses.get("refused", 0),
             "updates": session.events_of("update").num_rows,
+            "replayed_feedback": bool(manifest["settings"]["feedback"].get("replay_from")),
+            "changed_by_hand": " and ".join(interference(session)),
             "max_dose_nc": manifest.get("summary", {}).get("max_dose_nc"),
         }
         return cls(session.directory, culture, game_of(manifest["settings"]), scores, facts)
@@ -128,6 +132,7 @@ class Findings:
         facts = [member.facts for condition in self.conditions for member in condition.members]
         counts = {
             "did not complete": sum(one["stop_reason"] != "completed" for one in facts),
+            "the operator interfered with": sum(bool(one["changed_by_hand"]) for one in facts),
             "played on a dish that calibration found unusable": sum(
                 one["calibration_usable"] is False for one in facts
             ),

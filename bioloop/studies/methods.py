@@ -15,6 +15,11 @@ _WITHOUT_SIGNAL = {
     "unresponsive": "This simulated dish ignores pulses",
     "empty": "This simulated dish has no cells",
 }
+_INTERFERENCE = {
+    "strength": "pulses' strength",
+    "paddle": "opponent",
+    "physics": "game's physics",
+}
 
 
 @dataclass(frozen=True)
@@ -48,18 +53,16 @@ def who_learned(session: Session) -> Reading:
         points.append("The encoder and the decoder were not trained, before or during play.")
     if controls:
         headline = "This is a control, not a test of learning."
-        points.append("Compare its score with that of the same software on an intact culture.")
+        points.append("Compare its score with that of the same session without this alteration.")
     elif trained:
         headline = "The software was trained. The score does not show that the culture learned."
     else:
         headline = "No software was trained. That alone does not show that the culture learned."
     if not controls:
-        points += [
-            "To show that play depends on the culture's spikes, compare it with a control: "
-            "ppo.decoder_ablation_mode, or a dish without cells.",
-            "To show that feedback changed the culture, fix the software and compare groups of "
-            "cultures with and without it. Scores also move with drift and fatigue.",
-        ]
+        points.append(
+            "Only controls can show that play depends on the culture, or that feedback changed "
+            "it. Scores also move with drift and fatigue."
+        )
     if manifest["settings"]["ppo"]["center_spike_features"] and _is_network(manifest, "decoder"):
         points.append("The decoder's running mean of counts adapts even while weights are fixed.")
     if dish_of(session) == "a simulated culture":
@@ -78,10 +81,7 @@ def methods(session: Session) -> str:
         f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.4g} min of {clock} time, "
         f"at {1e6 / manifest['period_us']:.4g} ticks a second, with "
         f"{manifest['lead_us'] / 1000:g} ms from the end of a count to the next pulses.",
-        f"{_encoder(manifest)} set biphasic, negative-first pulses "
-        f"({wiring['phase_us']} µs a phase, {min(wiring['min_amplitudes_ua']):g}–"
-        f"{max(wiring['max_amplitudes_ua']):g} µA, {manifest['min_frequency_hz']:g}–"
-        f"{manifest['max_frequency_hz']:g} Hz) on {len(wiring['encoding'])} electrodes.",
+        *_sensory(manifest),
         f"Threshold crossings on {len(wiring['readout'])} other electrodes were counted from "
         f"{wiring['blank_us'] / 1000:g} to {wiring['count_until_us'] / 1000:g} ms into each "
         f"{wiring['slot_us'] / 1000:g} ms slot, whether or not it held a pulse, and "
@@ -93,6 +93,10 @@ def methods(session: Session) -> str:
         f"{limits['charge_per_phase_nc']:g} nC a phase, {limits['dose_per_minute_nc']:g} nC a "
         f"minute on an electrode, and {limits['daily_minutes']:g} minutes a day.",
     ]
+    if condition := settings.get("condition"):
+        sentences.append(f"This was condition {condition} of the {manifest['preset']} preset.")
+    if changed := interference(session):
+        sentences.append(f"The operator changed the {' and '.join(changed)} during play.")
     if (days := len(session.recorded_spans_s)) > 1:
         sentences.append(f"Play was spread over {days} simulated days, with a day's rest between.")
     sentences.append(f"The software was bioloop {manifest['versions']['bioloop']}.")
@@ -107,6 +111,10 @@ def _controls(session: Session) -> list[str]:
     manifest, found = session.manifest, []
     if fed := _ABLATIONS.get(manifest["settings"]["ppo"]["decoder_ablation_mode"]):
         found.append(f"The decoder was given {fed} in place of the culture's response.")
+    if manifest["settings"]["feedback"].get("replay_from"):
+        found.append("Feedback answered the events of another session, and not this game's.")
+    if manifest["settings"]["fixed"]["encoder"] == "silent":
+        found.append("No sensory pulses were sent, so the culture was told nothing of the game.")
     if manifest["control"]:
         found.append(
             f"The dish played with the calibration and any weights of culture "
@@ -123,14 +131,36 @@ def _controls(session: Session) -> list[str]:
     return found
 
 
+def trained_networks(session: Session) -> list[str]:
+    """Of encoder and decoder, those that were trained before or during play, or may have been."""
+    manifest = session.manifest
+    ppo, origin = manifest["settings"]["ppo"], manifest["pretraining"]
+    if not ("from" in origin or origin["method"] != "off" or session.events_of("update").num_rows):
+        return []
+    trainable = {"encoder": ppo["encoder_trainable"], "decoder": not ppo["decoder_freeze_weights"]}
+    return [part for part in trainable if trainable[part] and _is_network(manifest, part)]
+
+
+def own_software(session: Session) -> list[str]:
+    return [part for part in ("encoder", "decoder") if part in session.manifest["own_parts"]]
+
+
+def has_earlier_weights(manifest: dict[str, Any]) -> bool:
+    networks = any(_is_network(manifest, part) for part in ("encoder", "decoder"))
+    return networks and "from" in manifest["pretraining"]
+
+
+def interference(record: Session) -> list[str]:
+    """What the operator changed by hand while it ran."""
+    kinds = record.events_of(*_INTERFERENCE)["kind"].to_pylist()
+    return [name for kind, name in _INTERFERENCE.items() if kind in kinds]
+
+
 def _training(session: Session) -> list[str]:
     manifest, found = session.manifest, []
     ppo, origin = manifest["settings"]["ppo"], manifest["pretraining"]
-    trainable = {"encoder": ppo["encoder_trainable"], "decoder": not ppo["decoder_freeze_weights"]}
-    parts = " and ".join(
-        part for part in trainable if trainable[part] and _is_network(manifest, part)
-    )
-    if "from" in origin:
+    parts = " and ".join(trained_networks(session))
+    if has_earlier_weights(manifest):
         found.append("The weights came from an earlier session, with whatever training it had.")
     if origin["method"] != "off":
         aim = _PRETRAINING.get(origin["method"], f"by the method {origin['method']}")
@@ -145,12 +175,24 @@ def _training(session: Session) -> list[str]:
         )
     elif found:
         found.append("The weights did not change during play.")
-    if own := [part for part in ("encoder", "decoder") if part in manifest["own_parts"]]:
+    if own := own_software(session):
         found.append(
             f"The record cannot say how your own {' and '.join(own)} was trained, so it counts "
             "as trained software."
         )
     return found
+
+
+def _sensory(manifest: dict[str, Any]) -> list[str]:
+    wiring = manifest["wiring"]
+    if manifest["settings"]["fixed"]["encoder"] == "silent":
+        return []
+    return [
+        f"{_encoder(manifest)} set biphasic, negative-first pulses "
+        f"({wiring['phase_us']} µs a phase, {min(wiring['min_amplitudes_ua']):g}–"
+        f"{max(wiring['max_amplitudes_ua']):g} µA, {manifest['min_frequency_hz']:g}–"
+        f"{manifest['max_frequency_hz']:g} Hz) on {len(wiring['encoding'])} electrodes."
+    ]
 
 
 def _encoder(manifest: dict[str, Any]) -> str:
@@ -170,7 +212,8 @@ def _decoder(manifest: dict[str, Any]) -> str:
     if rule == "own":
         return f"the user's decoder {manifest['own_parts']['decoder']}"
     if rule != "off":
-        return "a fixed comparison of two regions"
+        blocks = manifest["settings"]["fixed"].get("counterbalanced")
+        return f"a fixed comparison of two {'counterbalanced ' * bool(blocks)}regions"
     kind = "multilayer" if ppo["decoder_use_mlp"] else "linear"
     return f"a {kind} decoder {'without' if ppo['decoder_zero_bias'] else 'with'} bias"
 
@@ -189,15 +232,23 @@ def _feedback(manifest: dict[str, Any]) -> list[str]:
     }.get(feedback["trigger"], []) + ["the end of each episode"] * feedback["episodes"]
     if not feedback["enabled"] or not (answers_balls or causes):
         return ["No feedback was given."]
-    found = [
-        f"Feedback went to {counted(len(wiring['feedback']), 'further electrode')}, at up to "
-        f"{wiring['feedback_amplitude_ua']:g} µA."
-    ]
-    if answers_balls:
+    found, quiet_ms = [], feedback.get("miss_quiet_ms", 0)
+    if causes or feedback["hit_ms"] or feedback["miss_ms"]:
         found.append(
-            f"A hit was followed by {feedback['hit_ms']:g} ms of pulses at "
-            f"{feedback['hit_hz']:g} Hz, and a miss by {feedback['miss_ms']:g} ms of pulses at "
-            f"random times and sites, at a mean of {feedback['miss_hz']:g} Hz."
+            "Feedback went to the encoding electrodes, each at up to its highest amplitude."
+            if feedback.get("sites") == "encoding"
+            else f"Feedback went to {counted(len(wiring['feedback']), 'further electrode')}, at "
+            f"up to {wiring['feedback_amplitude_ua']:g} µA."
+        )
+    if answers_balls:
+        hit = f"{feedback['hit_ms']:g} ms of pulses at {feedback['hit_hz']:g} Hz"
+        miss = [
+            f"{feedback['miss_ms']:g} ms of pulses at random times and sites, at a mean of "
+            f"{feedback['miss_hz']:g} Hz"
+        ] * bool(feedback["miss_ms"]) + [f"{quiet_ms:g} ms without pulses"] * bool(quiet_ms)
+        found.append(
+            f"A hit was followed by {hit if feedback['hit_ms'] else 'nothing'}, and a miss by "
+            f"{', and then '.join(miss) or 'nothing'}."
         )
     if causes:
         scaled = ", scaled by surprise," * (

@@ -1,11 +1,14 @@
-"""An operator's notes, which are kept with the culture and not with a session."""
+"""An operator's notes: those kept with the culture, and those typed during a session."""
 
 from bioloop.calibration.profile import Profile
 from bioloop.record.session import Session
 
 
 def notes_on(session: Session) -> list[str]:
-    """Each with its time. None where this machine has no profile of the culture."""
+    """Each with its time. The culture's are missing where this machine lacks its profile."""
     profile = Profile.find(culture) if (culture := session.manifest["culture"]) else None
-    notes = [entry for entry in (profile.history() if profile else []) if entry.kind == "note"]
-    return [f"{note.time[:19].replace('T', ' ')} UTC: {note.text}" for note in notes]
+    kept = [entry for entry in (profile.history() if profile else []) if entry.kind == "note"]
+    typed = session.events_of("note").to_pylist()
+    return [f"{note.time[:19].replace('T', ' ')} UTC: {note.text}" for note in kept] + [
+        f"{note['time_s']:.1f} s into the record: {note['detail']}" for note in typed
+    ]

@@ -101,7 +101,7 @@ def add_play(file: NWBFile, session: Session) -> None:
             "Each turn of the loop, from the start to the end of its count",
             starts_s,
             stops_s,
-            column("status", "ok, feedback, skipped, late, lost or refused", statuses),
+            column("status", "ok, feedback, paused, skipped, late, lost or refused", statuses),
             column("weights_version", "Of the software", ticks["weights_version"].to_numpy()),
             *(
                 column(key, about, _matrix(ticks[key], len(wiring[role])))

@@ -13,7 +13,9 @@ from bioloop.calibration.page import write_page
 from bioloop.errors import InputError
 from bioloop.record.session import Session
 from bioloop.record.tables import STAGES
-from bioloop.studies import figures
+from bioloop.studies import figures, rallies
+from bioloop.studies.controls.answers import answer
+from bioloop.studies.controls.findings import Answers, tables_of
 from bioloop.studies.gathering import gather
 from bioloop.studies.groups import Condition, Findings, Member, interval_text
 from bioloop.studies.methods import counted, dish_of, methods, who_learned
@@ -36,11 +38,20 @@ class Report:
     tables: list[Path]
     findings: Findings
     left_out: list[str]
+    controls: list[Answers]
 
     def summary(self) -> dict[str, Any]:
         """What `bioloop report --json` prints."""
         files = {"report": str(self.path), "tables": [str(path) for path in self.tables]}
-        return files | {"left_out": self.left_out} | self.findings.tables()
+        return files | {"left_out": self.left_out} | _results(self.findings, self.controls)
+
+
+def _results(findings: Findings, controls: list[Answers]) -> dict[str, list[dict[str, Any]]]:
+    by_period = {
+        "rallies": [row for c in findings.conditions for row in rallies.session_rows(c)],
+        "rally_changes": [row for c in findings.conditions for row in rallies.condition_rows(c)],
+    }
+    return findings.tables() | by_period | tables_of(controls)
 
 
 def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = None) -> Report:
@@ -64,7 +75,8 @@ def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = No
     firsts = [(condition, condition.members[0]) for condition in findings.conditions]
     chosen = members if len(members) <= MAX_DETAILED else firsts[:MAX_DETAILED]
     details = [_detail(*one) for one in chosen]
-    tables = findings.tables() | {
+    controls = [group for group in answer([member for _, member in members]) if group.controlled]
+    tables = _results(findings, controls) | {
         name: [{"directory": str(d["member"].directory)} | row for d in details for row in d[name]]
         for name in _DETAIL_TABLES
     }
@@ -81,6 +93,12 @@ def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = No
             details=details,
             games={game: figures.group(one) for game, one in by_game.items() if len(members) > 1},
             accounts=[_account(condition) for condition in findings.conditions],
+            controlled=[
+                {"answers": group, "picture": group.arms and figures.arms(group.arms)}
+                for group in controls
+            ],
+            tables=tables,
+            rally_measures=rallies.RALLY_MEASURES,
             left_out=gathered.left_out,
             downloads={
                 name: figures.data_url(as_csv(rows), "text/csv")
@@ -94,7 +112,7 @@ def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = No
         raise InputError(
             f"cannot write {path}: {error.strerror}; name another with --out"
         ) from None
-    return Report(path, written, findings, gathered.left_out)
+    return Report(path, written, findings, gathered.left_out, controls)
 
 
 def _require_replaceable(path: Path) -> None:

@@ -17,10 +17,13 @@ NAMES = {
     "mean_score": "score of an episode",
     "reward_per_min": "reward a minute",
 }
+SHARES = ("hit_rate", "share")
+HUNDREDTHS = ("hits_per_rally", "spikes_per_pulse", "spikes_per_volley")
 Floats = NDArray[np.float64]
 MAX_BINS = 20
 # Balls that a point of a curve should rest on.
 PER_BIN = 15
+EARLY_MINUTES, LATE_MINUTES = 5, 15
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class Scores:
             (float(start), float(end), float(mean), int(n)) for start, end, mean, n in bins if n
         ]
 
+    @property
+    def periods(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """The first 5 minutes and the last 15; of a shorter session, a quarter and the rest."""
+        early = min(EARLY_MINUTES, self.minutes * EARLY_MINUTES / (EARLY_MINUTES + LATE_MINUTES))
+        return (0, early), (max(early, self.minutes - LATE_MINUTES), self.minutes)
+
     def change(self, measure: Measure) -> float | None:
         """The second half of play less the first."""
         series, half = self.series[measure], self.minutes / 2
@@ -100,7 +109,9 @@ def usual_measure(group: Sequence[Scores]) -> Measure:
 def shown(value: float | None, measure: str, difference: bool = False) -> str:
     if value is None:
         return "–"
-    if measure == "hit_rate":
+    if measure in SHARES:
         return f"{100 * value:+.1f} points" if difference else f"{value:.1%}"
+    if measure in HUNDREDTHS:
+        return format(value, "+" * difference + "z.2f")
     digits = ",.0f" if abs(value) >= 100 else ".3g"
     return format(value, "+" * difference + digits)

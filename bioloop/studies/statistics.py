@@ -43,7 +43,7 @@ def estimate(values: Iterable[float]) -> Estimate:
     if len(found) < 2:
         return Estimate(len(found), *found)
     mean = fmean(found)
-    margin = _critical_t(len(found) - 1) * stdev(found) / sqrt(len(found))
+    margin = critical_t(len(found) - 1) * stdev(found) / sqrt(len(found))
     return Estimate(len(found), mean, mean - margin, mean + margin)
 
 
@@ -70,7 +70,7 @@ def compare(
     freedom = sum(errors) ** 2 / sum(
         error**2 / (len(sample) - 1) for error, sample in zip(errors, samples, strict=True)
     )
-    margin = _critical_t(freedom) * sqrt(sum(errors))
+    margin = critical_t(freedom) * sqrt(sum(errors))
     p = float(2 * special.stdtr(freedom, -abs(difference) / sqrt(sum(errors))))
     spread = sqrt(fmean(stdev(sample) ** 2 for sample in samples))
     widest = spread * sqrt(freedom / special.chdtri(freedom, SPREAD_CONFIDENCE))
@@ -87,10 +87,10 @@ def cultures_needed(effect_in_sds: float, paired: bool) -> int | None:
     for count in range(2, MAX_CULTURES + 1):
         freedom, shift = groups * (count - 1), effect_in_sds * sqrt(count / groups)
         # The noncentral t is NaN far out in its tail, where the power is 1.
-        if not special.nctdtr(freedom, shift, _critical_t(freedom)) > 1 - POWER:
+        if not special.nctdtr(freedom, shift, critical_t(freedom)) > 1 - POWER:
             return count
     return None
 
 
-def _critical_t(freedom: float) -> float:
+def critical_t(freedom: float) -> float:
     return float(special.stdtrit(freedom, 1 - ALPHA / 2))

@@ -16,10 +16,11 @@ import bioloop
 from bioloop.culture.settings import KINDS, CultureSettings
 from bioloop.errors import InputError
 from bioloop.overrides import merge
-from bioloop.session.request import preset_names, read_toml, resolve
+from bioloop.session.request import preset_names, resolve
 from bioloop.settings import Settings, parse
 from bioloop.studies.scores import Measure
 from bioloop.studies.sweep_index import Arm, Index, Run
+from bioloop.toml_file import read_toml
 
 MAX_RUNS, MAX_ARMS = 10_000, 500
 _SET_BY_THE_SWEEP = {

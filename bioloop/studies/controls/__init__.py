@@ -1,0 +1,1 @@
+"""Who is learning? Control blocks and probes on a culture, and the answers that they give."""
