@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from bioloop.errors import InputError
 from bioloop.storage import Claim, home
@@ -16,7 +16,12 @@ HEEDED_WITHIN_S = 1
 
 
 class StopRequest:
-    """While entered, a signal only raises a flag, so that it cannot cut the shutdown short."""
+    """While entered, a signal only raises a flag, so that it cannot cut the shutdown short.
+
+    Nested ones share their signal: a stop between two steps of a day holds for the next step too.
+    """
+
+    _entered: ClassVar[list["StopRequest"]] = []
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
@@ -34,6 +39,12 @@ class StopRequest:
                 # Under nohup, a closed terminal is not a request to stop.
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     self._undo.callback(signal.signal, number, signal.signal(number, self._note))
+            # After the handlers, so that no signal falls between an outer request and this one.
+            for outer in self._entered:
+                if outer.received:
+                    self.received, self._received_at_s = outer.received, outer._received_at_s
+            self._entered.append(self)
+            self._undo.callback(self._entered.remove, self)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -41,7 +52,8 @@ class StopRequest:
 
     def _note(self, number: int, _frame: object) -> None:
         if self.received is None:
-            self.received, self._received_at_s = signal.Signals(number), time.monotonic()
+            for each in (*self._entered, self):
+                each.received, each._received_at_s = signal.Signals(number), time.monotonic()
         elif self.when_ignored and time.monotonic() - self._received_at_s > HEEDED_WITHIN_S:
             self.when_ignored(self.received)
 
@@ -73,7 +85,8 @@ def stop_all(patience_s: float = 10) -> dict[int, bool]:
         deadline_s = time.monotonic() + wait_s
         while (left := left.intersection(_running())) and time.monotonic() < deadline_s:
             time.sleep(0.05)
-    return {process_id: path not in left for path, process_id in running.items()}
+    stuck = {running[path] for path in left}
+    return {process_id: process_id not in stuck for process_id in running.values()}
 
 
 def _running() -> list[Path]:

@@ -5,7 +5,7 @@ from bioloop.errors import Fault
 
 
 def command(as_json: JsonOption = False) -> None:
-    """Stop every session, calibration and agent under BIOLOOP_HOME, keeping their records."""
+    """Stop every day, session, calibration and agent under BIOLOOP_HOME, keeping their records."""
     from bioloop.running import stop_all
 
     ended = stop_all()

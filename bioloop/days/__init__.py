@@ -1,0 +1,1 @@
+"""A day on one culture, from one plan file."""

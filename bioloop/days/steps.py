@@ -1,0 +1,196 @@
+"""Carries out one step. Each returns its outcome in a line, or raises `Stop`."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import assert_never
+
+from bioloop.calibration.display import STAGE_NAMES
+from bioloop.calibration.settings import CalibrationSettings
+from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step
+from bioloop.days.sitting import Sitting
+from bioloop.device.checkup import Checkup
+from bioloop.loop.pacer import default_lead_us
+from bioloop.loop.stop import Stop
+from bioloop.record.dose import DAY_S, Dose
+from bioloop.record.session import Session
+from bioloop.session.observer import Observer
+from bioloop.session.run import run_request
+from bioloop.session.summary import score_text
+from bioloop.storage import Claim, culture_folder, write_atomically
+from bioloop.studies.controls.experiment import run_controls
+from bioloop.studies.controls.stored import next_folder
+
+# How often a rest looks for a stop.
+_GLANCE_S = 0.05
+
+
+class Steps:
+    def __init__(self, sitting: Sitting, observer: Observer, fastest_tick_hz: float) -> None:
+        self._sitting, self._observer, self._fastest_tick_hz = sitting, observer, fastest_tick_hz
+
+    def carry_out(self, step: Step) -> str:
+        match action := step.action:
+            case Check():
+                return self._check(step, action)
+            case Calibrate():
+                return self._calibrate(step, action)
+            case Play():
+                return self._play(step, action)
+            case Rest():
+                return self._rest(step, action)
+            case Controls():
+                return self._controls(step, action)
+            case Report():
+                return self._report(step)
+            case Export():
+                return self._export(step, action)
+            case _:
+                assert_never(action)
+
+    def prepare_stand_in(self, settings: CalibrationSettings) -> None:
+        """A rehearsal's culture was calibrated yesterday, as the real one was on some day."""
+        with self._sitting.taken_up() as dish, dish.in_virtual_time():
+            dish.calibrate(settings, progress=self._stages).require_wiring()
+        self.pass_time(DAY_S)
+
+    def pass_time(self, duration_s: float) -> None:
+        """For a simulated culture, in an instant."""
+        with self._sitting.taken_up() as dish, dish.in_virtual_time():
+            dish.allow(0)
+            dish.array.rest(round(duration_s * 1e6))
+            dish.ledger.skip(duration_s)
+            # The ledger keeps its clock in its entries.
+            now_s = dish.ledger.now_s()
+            dish.ledger.write(Dose("rest", now_s, now_s, now_s - time.time(), settled=True))
+
+    def _check(self, step: Step, check: Check) -> str:
+        with self._sitting.taken_up() as dish:
+            self._observer.preparing("Checking the array", 0)
+            checkup = Checkup(dish.array, default_lead_us)
+            found = checkup.identity() | {"noise": checkup.noise(check.seconds)}
+            found |= checkup.tick_rates()
+        path = self._sitting.directory / f"{step.number:02d}-check.json"
+        write_atomically(path, json.dumps({"format_version": 1} | found).encode())
+        noise, holds_hz = found["noise"], found["max_tick_hz"] or 0
+        if not any(noise["rates_hz"].values()):
+            raise Stop(
+                "silence",
+                f"no electrode gave a spike in {check.seconds:g} s; check that the dish is seated "
+                "and the amplifier is on",
+            )
+        if not found["virtual_time"] and holds_hz < self._fastest_tick_hz:
+            raise Stop(
+                "too_slow",
+                f"the array keeps up with {holds_hz} ticks a second, and the plan needs "
+                f"{self._fastest_tick_hz:g}; close other programs, or lower tick_hz",
+            )
+        counts = {kind: len(noise[f"{kind}_electrodes"]) for kind in ("noisy", "silent")}
+        return f"{counts['noisy']} noisy and {counts['silent']} silent electrodes; see {path.name}"
+
+    def _calibrate(self, step: Step, action: Calibrate) -> str:
+        sitting, seed = self._sitting, self._sitting.seed(step) or 0
+        earlier, settings = sitting.calibration, action.calibration
+        if earlier and earlier.record in sitting.records(step):
+            return f"calibrated, in {earlier.record.name}"
+        asked_for = settings if "calibration" in action.model_fields_set else None
+        begun = any("calibration" in record.name for record in sitting.records(step))
+        may_do = earlier and action.when == "needed" and asked_for in (None, earlier.settings)
+        with sitting.taken_up() as dish:
+            dish.lead_ms = action.lead_ms
+            if earlier and may_do and not begun:
+                out = self._new_record(step, "drift-check")
+                check = dish.check_drift(earlier, seed, self._stages, out)
+                check.raise_if_cut_short()
+                if check.passed:
+                    return f"unchanged since {earlier.started[:10]}"
+                self._observer.notice(f"Drift since calibration: {'; '.join(check.reasons)}.")
+            out = self._new_record(step, "calibration")
+            wiring = dish.calibrate(settings, seed, self._stages, out).require_wiring()
+        return f"calibrated: {len(wiring.encoding)} sites, {len(wiring.readout)} electrodes read"
+
+    def _play(self, step: Step, play: Play) -> str:
+        sitting = self._sitting
+        request = sitting.request(step, play, sitting.weights_for(step, play))
+        if request is None:
+            return "its minutes were given before the day was cut short"
+        if not request.resumed and (play.resume or sitting.sessions(step)):
+            self._observer.notice("The culture was calibrated again, so play has new weights.")
+        out = self._new_record(step, "play")
+        summary = run_request(request, sitting.fast, out, sitting.confirmed, self._observer)
+        if not summary.completed:
+            raise Stop(summary.stop_reason, summary.stop_detail)
+        return f"{score_text(vars(summary))} in {summary.play_minutes:.3g} minutes"
+
+    def _rest(self, step: Step, rest: Rest) -> str:
+        sitting = self._sitting
+        if sitting.fast:
+            self.pass_time(60 * rest.minutes)
+            return f"{rest.minutes:g} simulated minutes"
+        end_s = time.monotonic() + (left_s := 60 * sitting.rest_left_minutes(step, rest))
+        stage = time.strftime("Resting until %H:%M", time.localtime(time.time() + left_s))
+        # Nothing else may stimulate the culture while it rests.
+        claim = Claim(culture_folder(sitting.culture) / "lock", f"culture {sitting.culture!r}")
+        try:
+            while (left_s := end_s - time.monotonic()) > 0:
+                self._observer.preparing(stage, 1 - left_s / (60 * rest.minutes))
+                time.sleep(min(left_s, _GLANCE_S))
+        finally:
+            claim.release()
+        return f"{rest.minutes:g} minutes"
+
+    def _controls(self, step: Step, controls: Controls) -> str:
+        sitting = self._sitting
+        session = sitting.last_session_before(step)
+        if not sitting.fits_calibration(session):
+            return f"left out: the culture was calibrated again after {session.directory.name}"
+        options = sitting.options(step, controls, session)
+        if options is None:
+            return "too few of its minutes were left for another run"
+        self._listed(step, next_folder(session.directory))
+        run = run_controls(session, replace(options, observer=self._observer))
+        if run.stop_reason != "completed":
+            raise Stop(run.stop_reason, run.stop_detail)
+        return f"{run.minutes:.3g} minutes on {session.directory.name}; the report has the answers"
+
+    def _report(self, step: Step) -> str:
+        from bioloop.studies.report import report
+
+        self._observer.preparing("Writing the report", 0)
+        folders = [session.directory for session in self._played_before(step)]
+        return report(folders, self._sitting.directory / "report.html").path.name
+
+    def _export(self, step: Step, export: Export) -> str:
+        from bioloop.studies.nwb import export_nwb
+
+        sessions = self._played_before(step)
+        paths = [session.directory.with_suffix(".nwb") for session in sessions]
+        for done, (session, path) in enumerate(zip(sessions, paths, strict=True)):
+            self._observer.preparing("Exporting", done / len(paths))
+            if not path.exists():
+                export_nwb(session.directory, path, export.metadata)
+        return ", ".join(path.name for path in paths)
+
+    def _played_before(self, step: Step) -> list[Session]:
+        plays = self._sitting.plays_before(step)
+        return [one for play in plays for one in self._sitting.sessions(play) if one.ticks.num_rows]
+
+    def _new_record(self, step: Step, name: str) -> Path:
+        stem, taken = f"{step.number:02d}-{name}", self._sitting.records(step)
+        used = [path for path in taken if path.name.startswith(stem)]
+        return self._listed(
+            step, self._sitting.directory / (f"{stem}-{len(used) + 1}" if used else stem)
+        )
+
+    def _listed(self, step: Step, record: Path) -> Path:
+        sitting = self._sitting
+        begun = sitting.progress.of(step)
+        assert begun
+        if record not in sitting.records(step):
+            begun.records.append(str(record.relative_to(sitting.directory)))
+            sitting.progress.save(sitting.directory)
+        return record
+
+    def _stages(self, stage: str, done_s: float, total_s: float) -> None:
+        self._observer.preparing(STAGE_NAMES[stage], done_s / total_s)
