@@ -35,8 +35,10 @@ class Bench:
 
     def __init__(self, array: Array, timing_us: int) -> None:
         self.array = array
-        self.timing_us = max(timing_us, array.info.capabilities.time_step_us)
-        self.electrodes = array.info.geometry.usable
+        self.device = device = array.info.capabilities
+        self.timing_us = max(timing_us, device.time_step_us, device.timing_us)
+        self.electrodes = device.sites or array.info.geometry.usable
+        self.weak_ua = max(0.5, device.weakest_ua)
         self.replies: list[Reply] = []
         self._sequence = 0
 
@@ -62,6 +64,7 @@ class Bench:
     def stimulate(self, pattern: Sequence[Pulse]) -> list[Pulse]:
         """Queue pulses whose times count from a moment ahead. Returns them as they should go."""
         capabilities = self.array.info.capabilities
+        self.array.arm(list({pulse.electrode: pulse for pulse in pattern}.values()))
         for _ in range(ATTEMPTS):
             now_us = self.array.now_us()
             start_us = now_us + capabilities.min_lead_us + SPARE_LEAD_US
@@ -133,24 +136,37 @@ def answers_for_windows_already_past(bench: Bench) -> None:
 
 def confirms_each_pulse_once_as_rounded(bench: Bench) -> None:
     first, last = bench.electrodes[0], bench.electrodes[-1]
+    stronger_ua = bench.weak_ua + max(0.5, bench.device.current_step_ua) + 0.004
+    kinds = [
+        (first, stronger_ua, 203, Purpose.SENSORY),
+        (last, bench.weak_ua, 300, Purpose.FEEDBACK),
+    ]
     bench.expect_delivery(
         [
             biphasic(index * 10_007, electrode, amplitude_ua, phase_us, purpose)
-            for index, (electrode, amplitude_ua, phase_us, purpose) in enumerate(
-                [(first, 1.004, 203, Purpose.SENSORY), (last, 0.5, 300, Purpose.FEEDBACK)] * 4
-            )
+            for index, (electrode, amplitude_ua, phase_us, purpose) in enumerate(kinds * 4)
         ]
     )
 
 
 def keeps_unequal_phases_apart(bench: Bench) -> None:
-    bench.expect_delivery([Pulse(0, bench.electrodes[0], -1.0, 200, 0.5, 400, Purpose.PROBE)])
+    """A device that declares a weakest balanced pulse may refuse one whole instead."""
+    weak_ua = max(0.5, bench.device.current_step_ua)
+    pulse = Pulse(0, bench.electrodes[0], -2 * weak_ua, 200, weak_ua, 400, Purpose.PROBE)
+    try:
+        bench.expect_delivery([pulse])
+    except Nonconformance:
+        if not (bench.device.min_current_ua and bench.replies[-1].status is Status.REFUSED):
+            raise
+        bench.read(bench.array.now_us() + SPARE_LEAD_US + 2 * WINDOW_US)
+        expect(not bench.delivered(), "a refused pulse was delivered")
 
 
 def stop_drops_queued_pulses(bench: Bench) -> None:
     electrode = bench.electrodes[0]
     times_us = (0, 400_000, 420_000)
-    wanted = bench.stimulate([biphasic(t, electrode, 1.0, 200, Purpose.FEEDBACK) for t in times_us])
+    shape = electrode, max(1.0, bench.weak_ua), 200, Purpose.FEEDBACK
+    wanted = bench.stimulate([biphasic(time_us, *shape) for time_us in times_us])
     bench.read(wanted[0].time_us + WINDOW_US)
     bench.stop()
     stopped_us = bench.array.now_us()
@@ -226,11 +242,19 @@ def run_check(
 ) -> None:
     """Open a driver, run one check and close it. Raises `Nonconformance` if the check fails.
 
-    A pulse may go out `timing_us`, or one time step, from its time.
+    A pulse may go out `timing_us`, one time step, or what the driver declares, from its time.
+    Where the host times the pulses, a check in which the driver owned up to lateness is run again.
     """
-    with Array(open_driver()) as array:
-        require_no_culture(array.info.simulated, dummy_load)
-        try:
-            CHECKS[name](Bench(array, timing_us))
-        except Fault as fault:
-            raise Nonconformance(f"the driver failed: {fault}") from fault
+    for attempts_left in reversed(range(ATTEMPTS)):
+        with Array(open_driver()) as array:
+            require_no_culture(array.info.simulated, dummy_load)
+            bench = Bench(array, timing_us)
+            try:
+                return CHECKS[name](bench)
+            except Fault as fault:
+                raise Nonconformance(f"the driver failed: {fault}") from fault
+            except Nonconformance:
+                late = any(reply.status is Status.LATE for reply in bench.replies)
+                if not (late and bench.device.timing_us and attempts_left):
+                    raise
+    return None

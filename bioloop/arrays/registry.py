@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
 from bioloop.errors import InputError
 from bioloop.rig.driver import Driver
@@ -15,6 +16,7 @@ BUILT_IN = {
     "serial": "bioloop.arrays.remote:open_driver",
     "cl1": "bioloop.arrays.cl1:open_driver",
 }
+RIG_FILE = "bioloop.arrays.rigs.opening:open_driver"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,13 @@ class DriverRequest:
 
 def open_driver(request: DriverRequest) -> Driver:
     name = request.spec.partition(":")[0].strip().lower()
-    if name in BUILT_IN:
+    # A driver's own SPEC may end in .toml too.
+    is_rig_file = name.endswith(".toml") or (
+        request.spec.strip().lower().endswith(".toml") and Path(request.spec).is_file()
+    )
+    if is_rig_file:
+        entry = EntryPoint(name, RIG_FILE, ENTRY_POINT_GROUP)
+    elif name in BUILT_IN:
         entry = EntryPoint(name, BUILT_IN[name], ENTRY_POINT_GROUP)
     else:
         registered = entry_points(group=ENTRY_POINT_GROUP)
@@ -39,7 +47,7 @@ def open_driver(request: DriverRequest) -> Driver:
             known = ["sim:KIND[:SEED]", "tcp://HOST:PORT", "serial:PORT", "cl1", "replay:FILE"]
             raise InputError(
                 f"unknown array {request.spec!r}; use one of "
-                + ", ".join([*known, *sorted(registered.names)])
+                + ", ".join([*known, "a rig's FILE.toml", *sorted(registered.names)])
             )
         entry = registered[name]
     opener: Callable[[DriverRequest], Driver] = entry.load()

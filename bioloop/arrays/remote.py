@@ -16,12 +16,13 @@ from bioloop.protocol.link import Link
 from bioloop.protocol.messages import Lease, Report
 from bioloop.protocol.zeromq import Endpoint, HostLink, keys_for
 from bioloop.rig.clock import Clock, Interrupted, RealClock, never
-from bioloop.rig.driver import Driver
+from bioloop.rig.driver import DEFAULT_LEAD_US, Driver
 from bioloop.rig.signals import NO_SPIKES, Command, Pulse, Reply, Status
 from bioloop.rig.slots import SlotGrid
 
 SYNC_EXCHANGES = 8
 STOP_WAIT_US = 1_000_000
+ARM_WAIT_US = 180_000_000
 # A device may report a spike late, but one older than this is from another clock.
 LATEST_SPIKE_US = 10_000_000
 # In virtual time a wait costs the culture nothing, and the agent may have much to compute.
@@ -84,7 +85,7 @@ class RemoteDriver(Driver):
         connection.ask(Kind.COMMAND, messages.pack_command(lease))
         self._read_until_us = max(self._read_until_us, until_us)
         ahead_us = 0 if self.info.virtual_time else max(0, until_us - self._clock.now_us())
-        self._due_us = connection.asked_us + ahead_us
+        self._due_us = connection.asked_us + ahead_us + self.info.capabilities.latency_us
 
     def receive(self, interrupted: Interrupted) -> Reply | None:
         if report := self._await(self._due_us + self._wait_us, interrupted):
@@ -120,6 +121,11 @@ class RemoteDriver(Driver):
         self._read_until_us = until_us
         return None
 
+    def arm(self, shapes: Sequence[Pulse]) -> None:
+        """It is asked again meanwhile, and answers at once for what it already holds."""
+        self._insist(Kind.ARM, lambda ack: messages.pack_arm(ack, shapes), ARM_WAIT_US)
+        self._unsettled.clear()
+
     def bin_on_device(self, grid: SlotGrid, readout: Sequence[int]) -> None:
         """Have each report also carry counts for these electrodes."""
         self._insist(Kind.BIN, lambda ack: messages.pack_bin(ack, grid, readout), self._timeout_us)
@@ -129,10 +135,11 @@ class RemoteDriver(Driver):
 
     def usual_lead_us(self) -> int:
         """Twice the usual: the reply and the command each wait for another process to wake."""
-        return super().usual_lead_us() * (1 if self.info.virtual_time else 2)
+        return super().usual_lead_us() + (0 if self.info.virtual_time else DEFAULT_LEAD_US)
 
     def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:
-        return 0 if self.info.virtual_time else math.ceil(self._line_us(tick_us, pulses_per_s))
+        line_us = 0 if self.info.virtual_time else math.ceil(self._line_us(tick_us, pulses_per_s))
+        return line_us + super().link_delay_us(tick_us, pulses_per_s)
 
     def check_session(self, tick_us: int, pulses_per_s: float) -> None:
         load = self._line_us(tick_us, pulses_per_s) / (LINE_SHARE * tick_us)
@@ -184,9 +191,10 @@ class RemoteDriver(Driver):
     def _insist(self, kind: Kind, pack: Callable[[int], bytes], timeout_us: int) -> Report:
         """Repeat a request that is harmless twice, under new numbers, until it is answered."""
         deadline_us = self._host_clock.now_us() + timeout_us
+        wait_us = min(self._wait_us + self.info.capabilities.latency_us, timeout_us)
         while True:
             self.connection.ask(kind, pack(self.connection.ack))
-            if report := self._await(self.connection.asked_us + min(self._wait_us, timeout_us)):
+            if report := self._await(self.connection.asked_us + wait_us):
                 return report
             if self._host_clock.now_us() >= deadline_us:
                 raise self._failed(f"it did not answer a {kind.name} request")

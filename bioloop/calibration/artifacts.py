@@ -24,8 +24,10 @@ MARGIN_SHARE, MARGIN_US, SHORTEST_BLANK_US = 0.1, 250, 2000
 RINGING_SHARE = 0.2
 
 
-def blank_for(tail_us: int) -> int:
-    return max(SHORTEST_BLANK_US, round(round((1 + MARGIN_SHARE) * tail_us) + MARGIN_US, -2))
+def blank_for(tail_us: int, timing_us: int = 0) -> int:
+    """`timing_us` is how long after its time the device may start a pulse."""
+    past_tail_us = round(round((1 + MARGIN_SHARE) * tail_us) + MARGIN_US, -2)
+    return max(SHORTEST_BLANK_US, past_tail_us) + timing_us
 
 
 def _background(trials: Trials, in_play: bool) -> Floats:

@@ -82,6 +82,10 @@ def require_checkable(array: Array, calibration: Calibration) -> Wiring:
     wiring = calibration.require_wiring()
     if array.info.geometry.fingerprint != calibration.geometry.fingerprint:
         raise InputError(f"array {array.info.name} does not have the calibration's electrodes")
+    try:
+        wiring.check_deliverable(array.info)
+    except InputError as error:
+        raise InputError(f"the calibration suits another rig ({error}); calibrate again") from None
     for site, (_, high_ua) in _ranges_ua(wiring).items():
         pulse = biphasic(0, site, high_ua, wiring.phase_us, Purpose.PROBE)
         if refusal := array.gate.check_pulse(array.info.capabilities.rounded(pulse)):
@@ -98,6 +102,7 @@ def check_drift(
     calibration: Calibration,
     seed: int = 0,
     progress: Progress | None = None,
+    lead_ms: float | None = None,
 ) -> DriftCheck:
     """Repeat a little of the calibration's last stage, recorded in the empty `directory`."""
     wiring = require_checkable(array, calibration)
@@ -111,11 +116,14 @@ def check_drift(
     range_hz = min(calibration.settings.min_frequency_hz, highest_hz), highest_hz
     baseline = probes = None
     with probing(
-        array, ledger, directory, description, wiring.slot_us, len(wiring.encoding)
+        array, ledger, directory, description, wiring.slot_us, len(wiring.encoding), lead_ms
     ) as engaged:
         prober = Prober(engaged, wiring.slot_us, BASELINE_S + PROBES_S, progress)
         _, baseline = prober.listen(BASELINE_S)
         prober.watch(baseline, wiring.readout)
+        prober.arm(
+            dict(zip(wiring.encoding, wiring.max_amplitudes_ua, strict=True)), wiring.phase_us
+        )
         random = np.random.default_rng([seed, 1])
         pattern = play_like(prober.grid, _ranges_ua(wiring), range_hz, wiring.phase_us, random)
         probes = prober.run(TWIN_PROBES, PROBES_S, pattern)

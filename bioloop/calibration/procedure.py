@@ -22,12 +22,15 @@ from bioloop.errors import InputError
 from bioloop.loop.health import Baseline
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.wiring import Wiring
 
 # A young culture may be silent between bursts a minute apart, so silence gets a longer hearing.
 BASELINE_LENGTHS = (1, 3)
 # Shares of `search_s`: three surveys at rising amplitudes, the curves, and the trial in play.
 SURVEY_SHARES, CURVE_SHARE, TRIAL_SHARE = (0.08, 0.24, 0.22), 0.22, 0.24
+# Where amplitude is fixed there are two surveys: of all sites, and of the best.
+FIXED_SURVEY_SHARES = (0.42, 0.12)
 MOST_CANDIDATES = 96
 SHORTLIST_FACTOR = 1.6
 FEWEST_ENCODING = 2
@@ -64,17 +67,21 @@ def calibrate(
     settings: CalibrationSettings | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    lead_ms: float | None = None,
 ) -> Calibration:
     """Record a calibration in the empty `directory`, and return what it found.
 
     A refusal or an early stop is part of the result: `require_wiring` turns it into an error.
     """
     settings = settings or CalibrationSettings()
-    procedure = _Procedure(settings, require_possible(array, settings), seed)
+    procedure = _Procedure(
+        settings, require_possible(array, settings), array.info.capabilities, seed
+    )
     description = {"kind": "calibration", "seed": seed, "settings": settings.model_dump()}
     slot_us, planned_s = procedure.stimulus.slot_us, 60 * planned_minutes(settings) - PAUSES_S
     measure([0, 0, 1, 1], [0, 1, 0, 1], 1)  # Compiles now, and not while the array is running.
-    with probing(array, ledger, directory, description, slot_us, procedure.shortlisted) as engaged:
+    pace = slot_us, procedure.shortlisted, lead_ms
+    with probing(array, ledger, directory, description, *pace) as engaged:
         procedure.run(Prober(engaged, slot_us, planned_s, progress))
         engaged.results["wiring"] = procedure.wiring and asdict(procedure.wiring)
     completed, search = engaged.stop_reason == "completed", procedure.search
@@ -105,9 +112,14 @@ def calibrate(
 class _Procedure:
     """Keeps each finding as it is made, so that an early end still reports them."""
 
-    def __init__(self, settings: CalibrationSettings, stimulus: Stimulus, seed: int) -> None:
-        self.settings, self.stimulus = settings, stimulus
-        self.shortlisted = round(SHORTLIST_FACTOR * settings.encoding_sites)
+    def __init__(
+        self, settings: CalibrationSettings, stimulus: Stimulus, device: Capabilities, seed: int
+    ) -> None:
+        self.settings, self.stimulus, self._device = settings, stimulus, device
+        self._encoding_sites, self._feedback_sites = settings.site_counts(device)
+        self._fewest_sites = FEWEST_ENCODING if device.shares_sites else FEWEST_SITES
+        shortlisted = round(SHORTLIST_FACTOR * self._encoding_sites)
+        self.shortlisted = min(shortlisted, device.most_sites or shortlisted)
         self._random = np.random.default_rng(seed)
         self.objections: list[str] = []
         self.findings: list[str] = []
@@ -136,7 +148,9 @@ class _Procedure:
             if not self.settings.force:
                 return
         prober.watch(baseline, geometry.usable)
-        candidates = spread_out(geometry, self._rates_hz, MOST_CANDIDATES)
+        candidates = list(self._device.sites) or spread_out(
+            geometry, self._rates_hz, MOST_CANDIDATES
+        )
         self.search = search = Search(
             prober, self.stimulus, quiet, verdict.connected, candidates, self._random
         )
@@ -155,7 +169,8 @@ class _Procedure:
         return judge(activity)
 
     def _survey(self, search: Search, sites: list[int], verdict: Verdict) -> None:
-        for from_top, share in zip((2, 1, 0), SURVEY_SHARES, strict=True):
+        shares = FIXED_SURVEY_SHARES if self._device.armed_sites else SURVEY_SHARES
+        for from_top, share in zip(reversed(range(len(shares))), shares, strict=True):
             if from_top == 0 and len(search.responsive) >= self.shortlisted:
                 # With enough to choose from, the weakest sites are spared the strongest pulses.
                 sites = sorted(sites, key=lambda site: -search.links[site].sum())
@@ -167,10 +182,12 @@ class _Procedure:
             f"{count} of {len(search.ceilings_ua)} sites clearly evoke spikes at up to "
             f"{self.stimulus.level(0):g} µA"
         )
-        if count < FEWEST_SITES:
+        if count < self._fewest_sites:
             self.objections.append(
-                f"it does not respond: {responding}, and play needs {FEWEST_SITES}"
+                f"it does not respond: {responding}, and play needs {self._fewest_sites}"
             )
+            if mute := sorted(set(self._device.sites) - search.responsive):
+                self.objections.append(f"try the stimulator on other electrodes than {mute}")
             if verdict.firing and not verdict.connected:
                 self.objections.append(f"at rest, {'; '.join(verdict.reasons[:2])}")
         self.findings += [*verdict.reasons[:2], responding]
@@ -180,7 +197,7 @@ class _Procedure:
         # A forced dish has no response to go by, so it gives up its quietest electrodes.
         by_rate = sorted(search.ceilings_ua, key=lambda site: self._rates_hz[site])
         sites = [site for site in by_rate if self.objections or site in search.responsive]
-        sites = sound if len(sound := search.sound(sites)) >= FEWEST_SITES else sites
+        sites = sound if len(sound := search.sound(sites)) >= self._fewest_sites else sites
         most = max(FEWEST_ENCODING, min(len(sites) - 1, len(usable) // 2 - 1))
         shortlist = search.channel(search.links).best_sites(
             sites, min(self.shortlisted, most), search.triggers
@@ -190,19 +207,23 @@ class _Procedure:
         in_play = search.channel(
             search.try_in_play(shortlist, TRIAL_SHARE * settings.search_s, self._play(ranges_ua))
         )
-        encoding = sorted(in_play.best_sites(shortlist, settings.encoding_sites, search.triggers))
+        encoding = sorted(in_play.best_sites(shortlist, self._encoding_sites, search.triggers))
         ranges_ua = {site: ranges_ua[site] for site in encoding}
         spare = [site for site in sites if site not in encoding]
         spare = [site for site in spare if site not in search.triggers] or spare
         links = search.links.copy()
         links[encoding] = in_play.links[encoding]
         feedback = Channel(links, in_play.noise).feedback_sites(
-            encoding, spare, min(settings.feedback_sites, len(usable) - len(encoding) - 1)
+            encoding, spare, min(self._feedback_sites, len(usable) - len(encoding) - 1)
         )
+        if self._device.shares_sites:
+            feedback = encoding
 
         unstimulated = sorted(set(usable) - {*encoding, *feedback})
         self._prober.watch(baseline, unstimulated)
-        probes = search.run(TWIN_PROBES, settings.twin_probes_s, self._play(ranges_ua), True)
+        probes = search.run(
+            TWIN_PROBES, encoding, settings.twin_probes_s, self._play(ranges_ua), True
+        )
         self.conditions = search.conditions()
         readout = self._readout(in_play, encoding, unstimulated)
         if not readout:

@@ -34,7 +34,7 @@ class Entry(Stored):
     """One line of a culture's history."""
 
     time: str
-    kind: Literal["calibration", "drift_check", "session", "note"]
+    kind: Literal["calibration", "drift_check", "session", "controls", "note"]
     text: str
     minutes: float = 0
     record: RecordPath | None = None
@@ -44,7 +44,7 @@ class Entry(Stored):
 _Model = TypeVar("_Model", bound=Stored)
 
 
-def _read(model: type[_Model], path: Path) -> _Model:
+def read_stored(model: type[_Model], path: Path) -> _Model:
     try:
         stored = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError, RecursionError) as error:
@@ -91,7 +91,7 @@ class Profile:
 
     @classmethod
     def in_folder(cls, folder: Path) -> Self:
-        profile = cls(_read(_Contents, folder / PROFILE))
+        profile = cls(read_stored(_Contents, folder / PROFILE))
         if profile.folder != folder:
             raise InputError(
                 f"{folder / PROFILE} is the profile of another culture, {profile.culture_id!r}; "
@@ -168,6 +168,9 @@ class Profile:
         record, details = directory.absolute(), dict(summary)
         self._add(kind="session", text=text, minutes=minutes, record=record, details=details)
 
+    def add_controls(self, directory: Path, minutes: float, text: str) -> None:
+        self._add(kind="controls", text=text, minutes=minutes, record=directory.absolute())
+
     def add_note(self, text: str) -> None:
         if not 0 < len(text.strip()) <= MAX_NOTE_LENGTH:
             raise InputError(f"a note must have 1 to {MAX_NOTE_LENGTH} characters")
@@ -175,7 +178,9 @@ class Profile:
 
     def history(self) -> list[Entry]:
         """Oldest first."""
-        return [_read(Entry, path) for path in sorted((self.folder / "history").glob("*.json"))]
+        return [
+            read_stored(Entry, path) for path in sorted((self.folder / "history").glob("*.json"))
+        ]
 
     def summary(self) -> dict[str, Any]:
         ledger, calibration = DoseLedger(self.culture_id), self.calibration

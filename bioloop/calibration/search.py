@@ -14,6 +14,8 @@ from bioloop.calibration.settings import Stimulus
 from bioloop.calibration.trials import Floats, Trials
 
 SURVEY_HZ, CURVE_HZ = 3.5, 8.0
+# Sites that take turns have less time each, and few enough share a slot to go faster.
+IN_TURNS_HZ = 10.0
 # A site whose likeliest target surely follows this share of pulses needs no stronger one.
 SATURATED_CHANCE = 0.8
 # An amplitude range runs from what evokes under the first share of the most, to over the second.
@@ -54,7 +56,7 @@ class Search:
 
     @property
     def blank_us(self) -> int:
-        return artifacts.blank_for(self.tail_us)
+        return artifacts.blank_for(self.tail_us, self._prober.device.timing_us)
 
     def conditions(self) -> list[Condition]:
         geometry = self._prober.geometry
@@ -77,7 +79,11 @@ class Search:
         """Probe at `level_ua`, but no site harder than it has already been shown to need."""
         for site in set(sites) - self._saturated - self.triggers:
             self.ceilings_ua[site] = level_ua
-        self._scatter("survey", duration_s, {s: [self.ceilings_ua[s]] for s in sites}, SURVEY_HZ)
+        at_once = self._prober.device.most_sites
+        turns, rate_hz = (-(-len(sites) // at_once), IN_TURNS_HZ) if at_once else (1, SURVEY_HZ)
+        for turn in range(turns):
+            levels_ua = {site: [self.ceilings_ua[site]] for site in sites[turn::turns]}
+            self._scatter("survey", duration_s / turns, levels_ua, rate_hz)
 
     def measure_curves(self, sites: Sequence[int], duration_s: float) -> None:
         levels_ua = {
@@ -112,7 +118,7 @@ class Search:
 
     def try_in_play(self, sites: Sequence[int], duration_s: float, pattern: Pattern) -> Floats:
         """The links at play rates. Those onto sites in the trial, which are blind, are inferred."""
-        trials = self.run("play_trial", duration_s, pattern, in_play=True)
+        trials = self.run("play_trial", sites, duration_s, pattern, in_play=True)
         middles_ua = {site: sum(self.range_ua(site)) / 2 for site in sites}
         found = responses.site_responses([trials], middles_ua, self.blank_us)
         read = ~np.isin(np.arange(len(self.links)), sites)
@@ -127,7 +133,10 @@ class Search:
         self._note_triggers([trials], sites)
         return links
 
-    def run(self, stage: str, duration_s: float, pattern: Pattern, in_play: bool) -> Trials:
+    def run(
+        self, stage: str, sites: Sequence[int], duration_s: float, pattern: Pattern, in_play: bool
+    ) -> Trials:
+        self._prober.arm({site: self.ceilings_ua[site] for site in sites}, self._stimulus.phase_us)
         trials = self._prober.run(stage, duration_s, pattern)
         self.stages.append(trials)
         self.tail_us = max(self.tail_us, artifacts.tail_us(trials, self._prober.geometry, in_play))
@@ -169,7 +178,7 @@ class Search:
     ) -> Trials:
         grid, phase_us = self._prober.grid, self._stimulus.phase_us
         pattern = scattered(grid, levels_ua, rate_hz, phase_us, self._random)
-        trials = self.run(stage, duration_s, pattern, in_play=False)
+        trials = self.run(stage, list(levels_ua), duration_s, pattern, in_play=False)
         self._slow_stages.append(trials)
         sites = np.array(list(self.ceilings_ua))
         strong_ua = {s: min(ua, self._stimulus.level(1)) for s, ua in self.ceilings_ua.items()}

@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from bioloop.errors import InputError
 from bioloop.rig.array import Array
-from bioloop.rig.limits import electrode_capacity_nc
+from bioloop.rig.driver import Capabilities
+from bioloop.rig.limits import amplitude_ceiling
 from bioloop.rig.signals import Purpose, biphasic
 from bioloop.rig.slots import slot_us_for
 from bioloop.settings import Settings
@@ -54,13 +55,27 @@ class CalibrationSettings(Settings):
                 )
         return self
 
+    def site_counts(self, device: Capabilities) -> tuple[int, int]:
+        """The most that encode, and the most that are set aside for feedback, on this device."""
+        if device.most_sites is None:
+            return self.encoding_sites, self.feedback_sites
+        feedback = min(self.feedback_sites, device.most_sites // 4)
+        return min(self.encoding_sites, device.most_sites - feedback), feedback
+
+
+def whole_steps(device: Capabilities, low_ua: float, high_ua: float) -> tuple[int, int]:
+    """The fewest and most current steps in a range. A device that stores pulses takes the most."""
+    fewest = math.ceil(round(max(low_ua, device.weakest_ua) / device.current_step_ua, 6))
+    most = math.floor(round(high_ua / device.current_step_ua, 6))
+    return max(fewest, most) if device.armed_sites else fewest, most
+
 
 @dataclass(frozen=True)
 class Stimulus:
     """The settings after the device's rounding, within the array's limits."""
 
     levels_ua: tuple[float, ...]
-    """Rising. A device with coarse current steps has fewer than four."""
+    """Rising. A device with coarse current steps has fewer; one that stores its pulses has one."""
     phase_us: int
     slot_us: int
 
@@ -89,27 +104,21 @@ class Stimulus:
                 f"calibration.phase_us comes to {phase_us} µs on this array; allowed: "
                 f"{device.phase_step_us} to {limits.phase_us:g}"
             )
-        per_nc, pulses_per_minute = 1000 / phase_us, math.ceil(60e6 / slot_us)
-        ceilings_ua = {
-            "calibration.max_amplitude_ua": settings.max_amplitude_ua,
-            "limits.amplitude_ua": limits.amplitude_ua,
-            "limits.charge_per_phase_nc": limits.charge_per_phase_nc * per_nc,
-            "limits.dose_per_minute_nc": limits.dose_per_minute_nc / pulses_per_minute * per_nc,
-            "the electrodes' charge density": electrode_capacity_nc(array.info.geometry) * per_nc,
-        }
-        ceiling, step_ua = min(ceilings_ua, key=ceilings_ua.__getitem__), device.current_step_ua
-        if "max_amplitude_ua" in chosen and ceilings_ua[ceiling] < settings.max_amplitude_ua - 1e-9:
+        phase, step_ua = ("calibration.phase_us", phase_us), device.current_step_ua
+        top_ua, ceiling = amplitude_ceiling(limits, array.info.geometry, phase, 60e6 / slot_us)
+        if top_ua >= settings.max_amplitude_ua - 1e-9:
+            top_ua, ceiling = settings.max_amplitude_ua, "calibration.max_amplitude_ua"
+        elif "max_amplitude_ua" in chosen:
             raise InputError(
                 f"calibration.max_amplitude_ua is {settings.max_amplitude_ua:g}; allowed: up to "
-                f"{ceilings_ua[ceiling]:.3g} ({ceiling})"
+                f"{top_ua:.3g} ({ceiling})"
             )
-        fewest = math.ceil(round(settings.min_amplitude_ua / step_ua, 6))
-        most = math.floor(round(ceilings_ua[ceiling] / step_ua, 6))
+        fewest, most = whole_steps(device, settings.min_amplitude_ua, top_ua)
         if most < fewest:
             raise InputError(
                 f"no pulse fits between calibration.min_amplitude_ua, "
-                f"{settings.min_amplitude_ua:g} µA, and the {ceilings_ua[ceiling]:.3g} µA that "
-                f"{ceiling} allows, in this array's steps of {step_ua:g} µA"
+                f"{settings.min_amplitude_ua:g} µA, and the {top_ua:.3g} µA that {ceiling} allows, "
+                f"in this array's steps of {step_ua:g} µA from {device.weakest_ua:g} µA"
             )
         steps = np.unique(np.linspace(fewest, most, LEVELS).round())
         return cls(tuple((steps * step_ua).round(6).tolist()), phase_us, slot_us)

@@ -43,7 +43,9 @@ class Trials:
         spikes: Spikes,
         pulses: Sequence[Pulse],
         unknown_us: Sequence[tuple[int, int]],
+        timing_us: int = 0,
     ) -> Self:
+        """A pulse more than `timing_us` into a slot spoils it and the next, unless that is 0."""
         start_us, slot_us, count = slots_us.start, slots_us.step, len(slots_us)
         amplitudes_ua = np.zeros((count, electrode_count), np.float32)
         for pulse in pulses:
@@ -52,6 +54,10 @@ class Trials:
         known, starts_us = np.ones(count, np.bool_), np.array(slots_us)
         for from_us, until_us in unknown_us:
             known &= (starts_us + slot_us <= from_us) | (starts_us >= until_us + BLIND_US)
+        for pulse in pulses if timing_us else ():
+            slot, late_us = divmod(pulse.time_us - start_us, slot_us)
+            if late_us > timing_us:
+                known[max(0, slot) : max(0, slot + 2)] = False
         slots, latencies_us = np.divmod(spikes.times_us - start_us, slot_us)
         kept = (slots >= 0) & (slots < count)
         kept[kept] = known[slots[kept]]

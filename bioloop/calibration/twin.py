@@ -18,6 +18,8 @@ from bioloop.rig.wiring import Wiring
 
 FATIGUE_TIMES_S = (0.3, 3.0)
 _FIT_STEPS = 60
+# Finer current steps than this make no difference to an amplitude curve.
+_COARSE_STEP_UA = 0.1
 # Every fifth block of this many steps is held out of the fit, and scores it.
 _BLOCK_STEPS = 20
 
@@ -35,8 +37,9 @@ class Twin(nn.Module):
     gains: Tensor
     residuals: Tensor
 
-    def __init__(self, wiring: Wiring, step_us: int) -> None:
+    def __init__(self, wiring: Wiring, step_us: int, current_step_ua: float = 0) -> None:
         super().__init__()
+        self._current_step_ua = current_step_ua
         sites = len(wiring.encoding)
         self.step_s = step_us / 1e6
         self._slots = step_us / wiring.slot_us
@@ -47,6 +50,10 @@ class Twin(nn.Module):
 
     def drive(self, pulses: Tensor, amplitudes_ua: Tensor, history: Tensor) -> Tensor:
         """`history` is step by fatigue time by site: the running mean of earlier steps' pulses."""
+        if (step_ua := self._current_step_ua) >= _COARSE_STEP_UA:
+            # The device rounds, but the gradient is that of the amplitude asked for.
+            rounded_ua = (amplitudes_ua / step_ua).round() * step_ua
+            amplitudes_ua = amplitudes_ua + (rounded_ua - amplitudes_ua).detach()
         steepness, midpoint = 6 * self.curves[0].exp(), 0.7 + 0.3 * self.curves[1]
         recruited = torch.sigmoid(steepness * (amplitudes_ua / self._top_ua - midpoint))
         # Sites share one fatigue and differ from it only as far as the data insist.
@@ -64,7 +71,7 @@ class Twin(nn.Module):
 
 
 def fit_twin(runs: Sequence[Probes], wiring: Wiring, step_us: int) -> tuple[Twin, TwinScore]:
-    twin = Twin(wiring, step_us)
+    twin = Twin(wiring, step_us, runs[-1].current_step_ua)
 
     def joined(parts: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts)).float()

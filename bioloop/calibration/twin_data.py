@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bioloop.record.session import Session, microseconds, wiring_from
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.wiring import Wiring
 
 # Of a long session only the end is used: it is the most like the culture now.
@@ -24,7 +25,8 @@ class Probes(NamedTuple):
     counts: NDArray[np.float64]
     """Step by readout electrode."""
     usable: NDArray[np.bool_]
-    """False where feedback disturbed the counts or a reply was lost."""
+    """False where feedback disturbed the counts or a reply was lost, or a pulse is in doubt."""
+    current_step_ua: float = 0
 
 
 def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
@@ -54,18 +56,23 @@ def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
     is_feedback = pc.equal(record.pulses["purpose"], "feedback")
     pulses = record.pulses.filter(pc.invert(is_feedback))
     pulse_times_us, sites = microseconds(pulses), pulses["electrode"].to_numpy()
-    slots_us = pulse_times_us[pulse_times_us >= start_us + lead_us]
-    if not len(slots_us):
+    if not (pulse_times_us >= start_us + lead_us).any():
         return None
     given = binned(pulse_times_us - lead_us, sites, np.ones(len(sites)))[:, wiring.encoding]
     current_ua = binned(pulse_times_us - lead_us, sites, pulses["amplitude_ua"].to_numpy())
     spike_times_us, spike_electrodes = record.spike_arrays()
-    counted = wiring.grid(slots_us[0]).counted(spike_times_us).astype(np.float64)
+    counted = wiring.grid(lead_us).counted(spike_times_us).astype(np.float64)
     counts = binned(spike_times_us, spike_electrodes, counted)[:, wiring.readout]
 
     feedback_us = microseconds(record.pulses.filter(is_feedback))
     lost_us = microseconds(record.events_of("lost"))
     ends_us = [feedback_us + wiring.slot_us, lost_us + record.manifest["period_us"] - 1]
-    spoiled = (np.concatenate([feedback_us, lost_us, *ends_us]) - start_us) // step_us
+    device = Capabilities(**record.manifest["array"]["capabilities"])
+    off_slot = (pulse_times_us - lead_us) % wiring.slot_us > (device.timing_us or wiring.slot_us)
+    doubtful_us = pulse_times_us[off_slot | ~pulses["confirmed"].to_numpy()]
+    ends_us.append(doubtful_us + wiring.slot_us)
+    spoiled = (np.concatenate([feedback_us, lost_us, doubtful_us, *ends_us]) - start_us) // step_us
     usable = ~np.isin(np.arange(steps), spoiled)
-    return Probes(given, current_ua[:, wiring.encoding] / np.maximum(given, 1), counts, usable)
+    usable &= ~record.paused_at(start_us + step_us * np.arange(steps))
+    amplitudes_ua = current_ua[:, wiring.encoding] / np.maximum(given, 1)
+    return Probes(given, amplitudes_ua, counts, usable, device.current_step_ua)

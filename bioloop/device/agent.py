@@ -14,7 +14,7 @@ from bioloop.protocol.messages import Lease, Problem, Report
 from bioloop.protocol.welcome import pack_welcome
 from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.clock import Clock, Interrupted, RealClock
-from bioloop.rig.signals import Command, Reply, Status
+from bioloop.rig.signals import Command, Pulse, Reply, Status
 from bioloop.rig.slots import Binner
 
 # Queued pulses are dropped after this long without a command, or 1.5 ticks if that is longer.
@@ -65,11 +65,13 @@ class Agent:
         self._array, self._link = array, link
         self._wall = wall or RealClock()
         self._virtual = array.info.virtual_time
+        self._latency_us = array.info.capabilities.latency_us
         self._longest_read_us = LONGEST_VIRTUAL_READ_US if self._virtual else LONGEST_READ_US
         self._host: _Host | None = None
         self._waiting: _Request | None = None
         self._reading: _Reading | None = None
         self._watchdog_us: int | None = None
+        self._armed: list[Pulse] = []
         self._listen_us = self._clock_us = self._read_us = self._sequence = 0
         self._silence()
 
@@ -100,8 +102,11 @@ class Agent:
                 self._refuse(request.frame, Problem.BAD_REQUEST, f"bad request: {error}")
         elif self._reading:
             self._read_towards(self._reading)
-        elif not self._virtual and (now_us := self._now_us()) - self._read_us >= IDLE_READ_US:
-            self._read(Command(0, now_us, now_us, now_us))
+        elif not self._virtual:
+            # Only what the array already has, or the next command would have to wait.
+            ready_us = self._now_us() - self._latency_us
+            if ready_us - self._read_us >= IDLE_READ_US:
+                self._read(Command(0, ready_us, ready_us, ready_us))
 
     def _listen(self, timeout_us: int) -> None:
         data = self._link.receive(timeout_us)
@@ -156,6 +161,9 @@ class Agent:
         if frame.kind == Kind.REST:
             ack, until_us = messages.unpack_rest(frame.body)
             self._rest(until_us - self._now_us())
+        elif frame.kind == Kind.ARM:
+            ack, shapes = messages.unpack_arm(frame.body)
+            self._arm(host, shapes)
         elif frame.kind == Kind.BIN:
             count = self._array.info.geometry.count
             ack, grid, readout = messages.unpack_bin(frame.body, count)
@@ -254,6 +262,18 @@ class Agent:
             self._read_us = self._now_us()
             if self._host:
                 self._host.backlog.mark_gap(self._read_us, "the culture was resting")
+
+    def _arm(self, host: _Host, shapes: list[Pulse]) -> None:
+        if shapes == self._armed:
+            return
+        self._silence()
+        try:
+            self._array.arm(shapes)
+        except InputError as refusal:
+            raise BadFrame(str(refusal)) from None
+        self._armed, self._read_us = shapes, self._now_us()
+        host.heard_us = self._wall.now_us()
+        host.backlog.mark_gap(self._read_us, "the device was storing pulses")
 
     def _keep(self, reply: Reply, until_us: int) -> None:
         self._read_us = max(self._read_us, until_us)

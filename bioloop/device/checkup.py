@@ -48,6 +48,7 @@ class Checkup:
             "material": geometry.material,
             "cannot_stimulate": obstacle,
             "capabilities": asdict(info.capabilities),
+            "measured": self._array.driver.measurements(),
             "limits": asdict(self._array.limits),
         }
 
@@ -115,7 +116,8 @@ class Checkup:
     def _late_ticks(self, period_us: int, ticks: int) -> int:
         array, late = self._array, 0
         lead_us = self._lead_us(array, period_us, PULSES_PER_S)
-        patience_us = min(period_us, lead_us - array.info.capabilities.min_lead_us)
+        delay_us = array.driver.link_delay_us(period_us, 0)
+        patience_us = min(period_us + delay_us, lead_us - array.info.capabilities.min_lead_us)
         array.stop()
         origin_us = array.now_us()
         for tick in range(1, ticks + 1):

@@ -134,6 +134,11 @@ def serve(options: ServeOptions) -> dict[str, object]:
                     f"array {array.info.name} is live, and doom-neuron's trainer asks nobody "
                     "before it stimulates; give --culture ID and --yes"
                 )
+            if array.info.capabilities.most_sites:
+                raise InputError(
+                    f"array {array.info.name} stimulates {array.info.capabilities.most_sites} "
+                    "electrodes, too few for doom-neuron's trainer; use `bioloop run doom`"
+                )
             from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
 
             bridge = _build(BridgeSettings, "bridge", settings["bridge"])

@@ -25,6 +25,7 @@ class Kind(IntEnum):
     BIN = 0x05
     HEARTBEAT = 0x06
     BYE = 0x07
+    ARM = 0x08
     WELCOME = 0x81
     REPORT = 0x82
     ERROR = 0x83

@@ -154,6 +154,18 @@ def unpack_rest(body: bytes) -> tuple[int, int]:
     return ack, until_us
 
 
+def pack_arm(ack: int, shapes: Sequence[Pulse]) -> bytes:
+    return pack_stop(ack) + _pack_pulses(shapes)
+
+
+def unpack_arm(body: bytes) -> tuple[int, list[Pulse]]:
+    (ack,) = _fields(_STOP, body)
+    count, odd = divmod(len(body) - _STOP.size, _PULSE_BYTES)
+    if odd:
+        raise BadFrame(f"a body of {len(body)} bytes")
+    return ack, _unpack_pulses(body, _STOP.size, count)
+
+
 def pack_bin(ack: int, grid: SlotGrid, readout: Sequence[int]) -> bytes:
     head = _BIN.pack(ack, grid.origin_us, grid.slot_us, grid.blank_us, grid.count_until_us)
     return head + np.array(readout, _ELECTRODE).tobytes()

@@ -13,12 +13,18 @@ from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import MAX_LEASE_US, Limits
 
 MAX_WELCOME_BYTES = 65_536
+OPTIONAL = ("latency_us", "timing_us", "min_current_ua", "sites", "armed_sites")
+"""Capabilities that a device need not mention."""
 
 T = TypeVar("T")
 
 
 def pack_welcome(info: ArrayInfo) -> bytes:
-    return bytes(msgpack.packb(asdict(info)))
+    described = asdict(info)
+    for key in OPTIONAL:
+        if not described["capabilities"][key]:
+            del described["capabilities"][key]
+    return bytes(msgpack.packb(described))
 
 
 def unpack_welcome(body: bytes) -> ArrayInfo:
@@ -27,12 +33,13 @@ def unpack_welcome(body: bytes) -> ArrayInfo:
         raise BadFrame(f"a handshake of {len(body)} bytes")
     try:
         described = msgpack.unpackb(body)
+        geometry = _geometry(described["geometry"])
         return ArrayInfo(
             printable(_typed(described["name"], str)),
-            _geometry(described["geometry"]),
+            geometry,
             _typed(described["simulated"], bool),
             _typed(described["virtual_time"], bool),
-            _capabilities(described["capabilities"]),
+            _capabilities(described["capabilities"], geometry),
             _limits(described["limits"]),
         )
     except (ValueError, TypeError, LookupError) as error:
@@ -62,14 +69,22 @@ def _geometry(described: dict[str, Any]) -> Geometry:
     )
 
 
-def _capabilities(described: dict[str, Any]) -> Capabilities:
+def _capabilities(described: dict[str, Any], geometry: Geometry) -> Capabilities:
     step_ua = _number(described["current_step_ua"])
     steps_us = [_typed(described[key], int) for key in ("phase_step_us", "time_step_us")]
     waits_us = [_typed(described[key], int) for key in ("min_lead_us", "update_cost_us")]
+    waits_us += [_typed(described.get(key, 0), int) for key in ("latency_us", "timing_us")]
     in_range = all(0 <= time_us <= MAX_LEASE_US for time_us in steps_us + waits_us)
     if not (step_ua >= 0.001 and all(steps_us) and in_range):
         raise ValueError("a rounding step, lead or update cost is out of range")
-    return Capabilities(step_ua, *steps_us, *waits_us)
+    weakest_ua = _number(described.get("min_current_ua", 0))
+    sites = tuple(_typed(site, int) for site in _typed(described.get("sites", []), list))
+    armed = _typed(described.get("armed_sites", 0), int)
+    if armed < 0 or weakest_ua < 0 or len(set(sites) & set(geometry.usable)) < len(sites):
+        raise ValueError("a site, their number or the weakest current is out of range")
+    (phase_us, time_us), (lead_us, cost_us, latency_us, timing_us) = steps_us, waits_us
+    times_us = phase_us, time_us, lead_us, cost_us, latency_us, timing_us
+    return Capabilities(step_ua, *times_us, weakest_ua, sites, armed)
 
 
 def _limits(described: dict[str, Any]) -> Limits:

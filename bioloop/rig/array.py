@@ -1,5 +1,6 @@
 """The Array: any driver behind the safety gate. It is the only way to send a pulse."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from bioloop.errors import InputError
@@ -7,7 +8,7 @@ from bioloop.rig.clock import Interrupted, never
 from bioloop.rig.driver import ArrayInfo, Driver
 from bioloop.rig.gate import Gate
 from bioloop.rig.limits import Limits
-from bioloop.rig.signals import Command, Reply, Status
+from bioloop.rig.signals import Command, Pulse, Reply, Status
 
 DAY_US = 86_400_000_000
 
@@ -52,6 +53,22 @@ class Array:
     def stop(self) -> Reply:
         """Silence the array now, and return what it saw and delivered since the last reply."""
         return self.driver.stop()
+
+    def arm(self, shapes: Sequence[Pulse]) -> None:
+        """Name each electrode's pulse, for a device that must store them. Others need nothing."""
+        device = self.driver.info.capabilities
+        if not device.armed_sites:
+            return
+        shapes = list(map(device.rounded, shapes))
+        if not len({shape.electrode for shape in shapes}) == len(shapes) <= device.armed_sites:
+            raise InputError(
+                f"array {self.info.name} stores one pulse each for up to {device.armed_sites} "
+                f"electrodes, and was given {len(shapes)}"
+            )
+        for shape in shapes:
+            if refusal := self.gate.check_pulse(shape):
+                raise InputError(f"array {self.info.name} may not store that pulse ({refusal})")
+        self.driver.arm(shapes)
 
     def rest(self, duration_us: int = DAY_US) -> None:
         """Skip ahead in virtual time. A new session, with a new dose, starts after a whole day."""

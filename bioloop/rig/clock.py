@@ -1,7 +1,10 @@
 """Real and virtual time, in whole microseconds."""
 
+import os
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 Interrupted = Callable[[], bool]
@@ -14,6 +17,13 @@ NAP_US = 2_000
 
 def never() -> bool:
     return False
+
+
+def wake_promptly() -> None:
+    """Let this thread go ahead of ordinary programs, if the system allows this user that."""
+    if sys.platform == "linux":
+        with suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
 
 
 class Clock(Protocol):

@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,30 @@ class Capabilities:
     """A command must be sent at least this long before its window starts."""
     update_cost_us: int = 0
     """The time that one command and its reply take: no tick can be shorter."""
+    latency_us: int = 0
+    """A window's spikes are complete this long after it ends."""
+    timing_us: int = 0
+    """A pulse may start this long after its time, so the blanking lasts that much longer."""
+    min_current_ua: float = 0.0
+    """Weaker pulses would not balance."""
+    sites: tuple[int, ...] = ()
+    """The only electrodes that are wired to a stimulator. Empty if all are."""
+    armed_sites: int = 0
+    """If not 0, so many electrodes at a time can pulse, each in the one shape given to `arm`."""
+
+    @property
+    def weakest_ua(self) -> float:
+        return max(self.current_step_ua, self.min_current_ua)
+
+    @property
+    def most_sites(self) -> int | None:
+        """How many electrodes one session can stimulate, if the device limits that."""
+        return min(filter(None, (len(self.sites), self.armed_sites)), default=None)
+
+    @property
+    def shares_sites(self) -> bool:
+        """Whether there are too few to set any aside for feedback."""
+        return self.most_sites is not None and self.most_sites < 4
 
     def rounded(self, pulse: Pulse) -> Pulse:
         """The pulse as the device will deliver it. NaN and infinity come out as NaN."""
@@ -96,13 +121,24 @@ class Driver(ABC):
         """Let hours pass at once, which only a simulation in virtual time can."""
         raise InputError(f"array {self.info.name} cannot skip ahead in time")
 
+    def arm(self, shapes: Sequence[Pulse]) -> None:
+        """Stop, and store one pulse for each electrode. Only a device with `armed_sites` is asked.
+
+        It may take seconds, during which nothing is heard.
+        """
+        raise InputError(f"array {self.info.name} stores no pulses")
+
+    def measurements(self) -> dict[str, int]:
+        """What the driver found out about its timing on opening, for `bioloop check`."""
+        return {}
+
     def usual_lead_us(self) -> int:
         """The notice that a session gives its commands, unless it or the link needs more."""
-        return DEFAULT_LEAD_US
+        return DEFAULT_LEAD_US + self.info.capabilities.latency_us
 
     def link_delay_us(self, tick_us: int, pulses_per_s: float) -> int:
         """The time that a tick's reply and the next command spend on the wire."""
-        return 0
+        return self.info.capabilities.latency_us
 
     def check_session(self, tick_us: int, pulses_per_s: float) -> None:
         """Raise `InputError`, naming what would work, if the device or link cannot keep up."""

@@ -3,6 +3,7 @@
 docs/safety.md gives the source of each figure.
 """
 
+import math
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
@@ -63,3 +64,32 @@ def electrode_capacity_nc(geometry: Geometry) -> float:
             "a material of TiN or Pt, to limit charge density"
         )
     return density * geometry.area_um2 * 1e-5
+
+
+def amplitude_ceiling(
+    limits: Limits,
+    geometry: Geometry,
+    phase: tuple[str, int],
+    pulses_per_minute: float,
+    minutes: float | None = None,
+) -> tuple[float, str]:
+    """The strongest pulse in µA that one electrode can be given so often, and what limits it.
+
+    `phase` is the key that sets the width of a phase, and that width in µs.
+    """
+    width, ua_per_nc = "{} = {}".format(*phase), 1000 / phase[1]
+    pulses = f"up to {pulses_per_minute:.0f} pulses a minute of {width}"
+    ceilings_nc = {
+        "limits.amplitude_ua": limits.amplitude_ua / ua_per_nc,
+        f"limits.charge_per_phase_nc, at {width}": limits.charge_per_phase_nc,
+        f"the electrodes' charge density, at {width}": electrode_capacity_nc(geometry),
+        f"limits.dose_per_minute_nc, at {pulses}": (
+            limits.dose_per_minute_nc / math.ceil(pulses_per_minute)
+        ),
+    }
+    if minutes:
+        ceilings_nc[f"limits.dose_per_session_nc, over {minutes:g} minutes at {pulses}"] = (
+            limits.dose_per_session_nc / math.ceil(pulses_per_minute * minutes)
+        )
+    because = min(ceilings_nc, key=ceilings_nc.__getitem__)
+    return ceilings_nc[because] * ua_per_nc, because

@@ -30,6 +30,8 @@ class Status(IntEnum):
     """No complete reply came in time. The window's spikes are unknown, which is not silence."""
     REFUSED = 5
     """A safety gate refused the command, and none of its pulses were delivered."""
+    PAUSED = 6
+    """The operator had paused the session, so no pulses were sent. Never transmitted."""
 
 
 class Pulse(NamedTuple):

@@ -44,6 +44,8 @@ class Dish:
             self.profile = Profile.find(culture_id) or Profile.new(culture_id, array.info)
             self.profile.require_fit(array.info)
         self.ledger = DoseLedger(self.profile.culture_id if self.profile else None)
+        self.lead_ms: float | None = None
+        """The notice that calibration and the drift check give commands, if not the usual."""
         self._allowed = False
 
     @property
@@ -88,7 +90,9 @@ class Dish:
         procedure.require_possible(self.array, settings)
         self.allow(procedure.planned_minutes(settings))
         directory = new_directory("calibration", out)
-        found = procedure.calibrate(self.array, self.ledger, directory, settings, seed, progress)
+        found = procedure.calibrate(
+            self.array, self.ledger, directory, settings, seed, progress, self.lead_ms
+        )
         if self.profile:
             self.profile.add_calibration(found)
         write_stored(directory / "calibration.json", found)
@@ -105,7 +109,9 @@ class Dish:
         drift.require_checkable(self.array, calibration)
         self.allow(drift.PLANNED_MINUTES)
         directory = new_directory("drift-check", out)
-        found = drift.check_drift(self.array, self.ledger, directory, calibration, seed, progress)
+        found = drift.check_drift(
+            self.array, self.ledger, directory, calibration, seed, progress, self.lead_ms
+        )
         if self.profile:
             self.profile.add_drift_check(found)
         write_stored(directory / "drift.json", found)
@@ -210,6 +216,7 @@ class CalibrationFile(Settings):
     """What a calibration's TOML file, `--set` and `settings=` may hold."""
 
     calibration: CalibrationSettings = CalibrationSettings()
+    lead_ms: float | None = Field(None, gt=0, le=200)
     limits: Limits = Limits()
     driver: dict[str, Any] = Field(default_factory=dict)
 
@@ -231,6 +238,7 @@ def _taken_up(
     with take_up(
         array, culture, fast=fast, options=given.driver, limits=given.limits, yes=yes
     ) as dish:
+        dish.lead_ms = given.lead_ms
         yield dish
 
 
@@ -247,8 +255,8 @@ def calibrate(
 ) -> Calibration:
     """Calibrate the culture on `array`, a SPEC such as "sim:mature:1", and update its profile.
 
-    `settings` has the tables `calibration`, `driver` and `limits`. A dish that is refused comes
-    back with `usable` false and its `reasons`.
+    `settings` has the tables `calibration`, `driver` and `limits`, and `lead_ms`. A dish that is
+    refused comes back with `usable` false and its `reasons`.
     """
     given, folder = parse(CalibrationFile, settings or {}), Path(out) if out else None
     with _taken_up(array, culture, fast, yes, seed, folder, given) as dish:

@@ -6,15 +6,14 @@ from typing import Any
 
 from bioloop.arrays.recording import RecordedTissue
 from bioloop.calibration import drift
+from bioloop.calibration.artifacts import blank_for
 from bioloop.calibration.display import STAGE_NAMES
-from bioloop.calibration.prober import Progress
+from bioloop.calibration.prober import Progress, probing
 from bioloop.calibration.profile import Profile
 from bioloop.calibration.results import Calibration
 from bioloop.calibration.settings import TICK_US, CalibrationSettings
 from bioloop.errors import InputError
-from bioloop.loop.engagement import engage
 from bioloop.loop.health import Baseline
-from bioloop.loop.pacer import default_lead_us
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import Dose
 from bioloop.record.manifest import MANIFEST, new_directory
@@ -28,7 +27,7 @@ from bioloop.session.request import Request
 # The twin is refitted with this many of the latest sessions since the calibration.
 _SESSIONS_FOR_TWIN = 2
 _LISTEN_TICKS = 250
-_PREPARATION_MINUTES = 2
+PREPARATION_MINUTES = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,15 @@ def find_footing(
 
     `vet` is the caller's chance to refuse, before a drift check spends the culture's time.
     """
+    dish.lead_ms = request.settings.lead_ms
+    footing = _found(dish, request, seed, observer, vet)
+    dish.array.arm(footing.plan.wiring.strongest_pulses())
+    return footing
+
+
+def _found(
+    dish: Dish, request: Request, seed: int, observer: Observer, vet: Callable[[Footing], None]
+) -> Footing:
     settings, resumed = request.settings, request.resumed
 
     def progress(stage: str, done_s: float, total_s: float) -> None:
@@ -78,7 +86,9 @@ def find_footing(
     return _by_calibrating(dish, request, seed, progress, observer)
 
 
-def _plan(dish: Dish, request: Request, wiring: Wiring, calibrated: CalibrationSettings) -> Plan:
+def checked_plan(
+    dish: Dish, request: Request, wiring: Wiring, calibrated: CalibrationSettings
+) -> Plan:
     """A resumed session keeps the wiring that its weights were trained for."""
     settings, info = request.settings, dish.array.info
     shortest_blank_us = 0 if info.simulated else wiring.blank_us
@@ -101,7 +111,7 @@ def _plan(dish: Dish, request: Request, wiring: Wiring, calibrated: CalibrationS
 def _require_time(dish: Dish, minutes: float, check_minutes: float) -> None:
     limits = dish.array.limits
     # On a device, the session's clock runs from the check's first pulse, on through pretraining.
-    before = check_minutes + _PREPARATION_MINUTES if check_minutes and not dish.in_process else 0
+    before = check_minutes + PREPARATION_MINUTES if check_minutes and not dish.in_process else 0
     if minutes + before > limits.session_minutes:
         less = f", less {before:.1f} for the drift check and pretraining" if before else ""
         raise InputError(
@@ -122,8 +132,8 @@ def _is_gentler(played: Wiring, calibrated: Wiring) -> bool:
 
 def _nominal_plan(dish: Dish, request: Request) -> tuple[Plan, CalibrationSettings]:
     calibrated, info = calibration_settings(request.settings), dish.array.info
-    wiring = nominal_wiring(info.geometry, calibrated, info.capabilities.time_step_us)
-    return _plan(dish, request, wiring, calibrated), calibrated
+    wiring = nominal_wiring(info, calibrated)
+    return checked_plan(dish, request, wiring, calibrated), calibrated
 
 
 def _from_recording(dish: Dish, request: Request, tissue: RecordedTissue) -> Footing:
@@ -166,7 +176,11 @@ def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footi
             f"{calibration.culture!r} has now, so its electrodes and weights do not fit; leave out "
             "--resume, or use --control ID to play this dish as another's control"
         )
-    plan = _plan(dish, request, calibration.require_wiring(), calibration.settings)
+    wiring = calibration.require_wiring()
+    if timing_us := dish.array.info.capabilities.timing_us:  # It may have grown since.
+        blank_us = blank_for(calibration.artifact_tail_us or 0, timing_us)
+        wiring = replace(wiring, blank_us=max(wiring.blank_us, blank_us))
+    plan = checked_plan(dish, request, wiring, calibration.settings)
     assert calibration.baseline, "a wiring is only chosen after the baseline"
     facts = {"digest": calibration.digest, "usable": calibration.usable}
     return Footing(
@@ -281,7 +295,7 @@ def _from_earlier_session(
         dish.ledger.write(Dose(str(earlier.directory), now_s - used_s, now_s, settled=True))
         with dish.in_virtual_time():
             dish.allow(min(request.settings.minutes, dish.array.limits.daily_minutes))
-    plan = _plan(dish, request, wiring_from(manifest["wiring"]), calibrated)
+    plan = checked_plan(dish, request, wiring_from(manifest["wiring"]), calibrated)
     baseline, minutes = (
         (Baseline(**manifest["baseline"]), 0) if same_dish else _listen(dish, progress)
     )
@@ -292,8 +306,8 @@ def _listen(dish: Dish, progress: Progress) -> tuple[Baseline, float]:
     """The dish's own activity, for the health monitor. Nothing is stimulated."""
     directory = new_directory("baseline")
     with dish.in_virtual_time():
-        timing = TICK_US, default_lead_us(dish.array, TICK_US, 0)
-        with engage(dish.array, dish.ledger, directory, {"kind": "baseline"}, *timing) as listening:
+        pace = TICK_US, 0, dish.lead_ms
+        with probing(dish.array, dish.ledger, directory, {"kind": "baseline"}, *pace) as listening:
             for tick in range(_LISTEN_TICKS):
                 listening.pacer.exchange()
                 progress("baseline", tick + 1, _LISTEN_TICKS)

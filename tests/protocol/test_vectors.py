@@ -12,6 +12,7 @@ from bioloop.protocol.frames import BadFrame, Kind, OtherVersion, pack_frame, un
 from bioloop.protocol.messages import Lease, Report
 from bioloop.protocol.serial_line import Splitter, delimit
 from bioloop.protocol.welcome import pack_welcome, unpack_welcome
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.signals import Pulse, Purpose, Spikes, Status
 from bioloop.rig.slots import SlotGrid
 
@@ -44,12 +45,16 @@ def check_body(kind, fields, body):
         case Kind.REST:
             assert messages.pack_rest(**fields) == body
             assert messages.unpack_rest(body) == (fields["ack"], fields["until_us"])
+        case Kind.ARM:
+            request = fields["ack"], pulses(fields["pulses"])
+            assert (messages.pack_arm(*request), messages.unpack_arm(body)) == (body, request)
         case Kind.BIN:
             ack, readout = fields.pop("ack"), fields.pop("electrodes")
             assert messages.pack_bin(ack, SlotGrid(**fields), readout) == body
             assert messages.unpack_bin(body, 260) == (ack, SlotGrid(**fields), readout)
         case Kind.WELCOME:
-            assert json.loads(json.dumps(asdict(unpack_welcome(body)))) == fields
+            fields["capabilities"] = asdict(Capabilities(**fields["capabilities"]))
+            assert json.dumps(asdict(unpack_welcome(body))) == json.dumps(fields)
             assert pack_welcome(unpack_welcome(body)) == body
         case Kind.REPORT:
             times_us, electrodes = fields.pop("spike_times_us"), fields.pop("spike_electrodes")

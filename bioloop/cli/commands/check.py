@@ -62,6 +62,7 @@ def _show(result: dict[str, Any], out: "Console") -> None:
         "Contacts": result["cannot_stimulate"] or contact,
         "Rounding": f"{steps['current_step_ua']:g} µA; phases {steps['phase_step_us']} µs; "
         f"times {steps['time_step_us']} µs",
+        **_rig_rows(steps, result["measured"]),
         "Limits": "\n".join(f"{name} {value:g}" for name, value in result["limits"].items()),
         "Round trip": f"median {trip['median']:.0f} µs, p99 {trip['p99']:.0f}, "
         f"worst {trip['max']:.0f}",
@@ -79,3 +80,17 @@ def _show(result: dict[str, Any], out: "Console") -> None:
     for row in rows.items():
         table.add_row(*row)
     out.print(table)
+
+
+def _rig_rows(declared: dict[str, Any], measured: dict[str, int]) -> dict[str, str]:
+    rows = {}
+    if declared["sites"]:
+        sites = " and ".join(map(str, declared["sites"]))
+        rows["Stimulates"] = f"electrodes {sites}, from {declared['min_current_ua']:g} µA"
+    if declared["armed_sites"]:
+        rows["Stimulates"] = f"{declared['armed_sites']} electrodes at a time, at fixed amplitudes"
+    for label, key in (("Pulse timing", "timing_us"), ("Spike latency", "latency_us")):
+        if declared[key]:
+            found = f"measured {measured[key] / 1000:.1f} ms; " if measured else ""
+            rows[label] = f"{found}{declared[key] / 1000:g} ms allowed for"
+    return rows

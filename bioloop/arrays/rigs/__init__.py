@@ -1,0 +1,1 @@
+"""Rigs that a file describes: a spike source and a stimulator, with pulses timed by the host."""

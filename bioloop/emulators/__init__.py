@@ -1,0 +1,1 @@
+"""Stand-ins for rigs, written from the vendors' sources. They share no code with the drivers."""
