@@ -89,7 +89,7 @@ def adam(
 
 @njit(cache=True, error_model="numpy")
 def _adam(
-    weights: Weights, gradient: Weights, means: Weights, squares: Weights, rate: float
+    weights: Weights, gradient: Weights, means: Weights, squares: Weights, rate: np.float32
 ) -> None:
     for index in range(len(weights)):
         slope, gradient[index] = gradient[index], 0

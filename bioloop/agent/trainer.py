@@ -110,7 +110,8 @@ class Trainer:
     def _play(self) -> tuple[_Batch, list[tuple[int, int, int]]]:
         """Also gives each finished game's index and final score."""
         recipe, games = self.recipe, self._table.engine
-        playing, steps, finals = np.ones(recipe.games, bool), [], []
+        playing, steps = np.ones(recipe.games, bool), []
+        finals: list[tuple[int, int, int]] = []
         for _ in range(recipe.rollout_steps or MAX_BATCH_STEPS // recipe.games):
             layers = self._agent.forward(self._cells)
             actions = choose(layers[-1], self.rng.random(recipe.games))
@@ -146,9 +147,9 @@ class Trainer:
         surprise = returns(rewards, ended, last, recipe.discount) - values
 
         rows = slice(None) if batch.played.all() else batch.played.reshape(-1)
+        by_step: list[Any] = [surprise, batch.actions, batch.cells, *batch.layers]
         surprise, actions, cells, *hidden, probabilities = (
-            array.reshape(-1, *array.shape[2:])[rows]
-            for array in (surprise, batch.actions, batch.cells, *batch.layers)
+            array.reshape(-1, *array.shape[2:])[rows] for array in by_step
         )
         advantage = surprise
         if recipe.normalise:

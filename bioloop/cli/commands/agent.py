@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from bioloop.cli.output import JsonOption, console, finish, leave_after
+from bioloop.cli.page import AddressOption, DashboardOption, exhibited, page_address
 from bioloop.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,9 +28,9 @@ command = typer.Typer(
 SeedOption = Annotated[
     int | None, Option(metavar="N", min=0, max=2**53, help="Drawn afresh if not given.")
 ]
-_PLAYERS = "partial, consistent, random, agent (the shipped one) or a trained agent's folder"
+_PLAYERS = "partial, consistent, random, person, agent (the shipped one) or an agent's folder"
 _CULTURES = ("culture", "sim", "cl1", "tcp", "serial")
-_GAMES_AT_ONCE, _PROGRESS_S = 256, 2
+_USUAL_GAMES, _GAMES_AT_ONCE, _PROGRESS_S = 100, 256, 2
 
 
 @command.callback()
@@ -74,7 +75,7 @@ def train(
     )
     folder = shlex.quote(result["directory"])
     lines = [
-        f"Trained for {result['wall_s']:.0f} s with seed {result['seed']}: {_training_text(result)}",
+        f"Seed {result['seed']}, after {result['wall_s']:.0f} s: {_training_text(result)}",
         f"Its curve: {result['directory']}/curve.png",
         f"To score it: bioloop agent play partial {folder}",
     ]
@@ -86,7 +87,9 @@ def train(
 def play(
     left: Annotated[str, Argument(metavar="LEFT", help=f"{_PLAYERS}; or wall or practice.")],
     right: Annotated[str, Argument(metavar="RIGHT", help=f"{_PLAYERS}.")],
-    games: Annotated[int, Option(metavar="N", help="Each is played to 21 points.")] = 100,
+    games: Annotated[
+        int | None, Option(metavar="N", help="To 21 points. 100 if not given, or 1 on the page.")
+    ] = None,
     seed: SeedOption = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as pong.ball_px=2.")
@@ -94,9 +97,15 @@ def play(
     gif: Annotated[
         Path | None, Option(metavar="FILE", help="A new GIF of the first game's first 40 s.")
     ] = None,
+    dashboard: DashboardOption = None,
+    address: AddressOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Play games between any two players, and give the scores with 95% intervals."""
+    """Play games between any two players, and give the scores with 95% intervals.
+
+    With a person, or --dashboard, they are played in real time on a live page. A culture plays
+    in a session instead: bioloop run pong --set pong.opponent=PLAYER
+    """
     import secrets
     from functools import partial
 
@@ -109,32 +118,41 @@ def play(
     _refuse_a_culture(left, right)
     settings = match_settings(apply({}, assignments or []))
     players = find_player(left, "LEFT"), find_player(right, "RIGHT")
-    if "person" in players:
-        raise InputError("a person needs the live page")
+    address = page_address(dashboard, address, usual="person" in players)
+    if address is None and "person" in players:
+        raise InputError("a person plays on the live page; leave out --no-dashboard")
+    if address is not None and gif:
+        raise InputError("--gif cannot film a match on the live page; leave one out")
+    if games is None:
+        games = _USUAL_GAMES if address is None else 1
     if gif and (gif.exists() or not os.access(gif.parent, os.W_OK) or not gif.parent.is_dir()):
         raise InputError(f"--gif {gif} must be a new file in a folder that you may write in")
     seed = secrets.randbelow(2**32) if seed is None else seed
     make_match = partial(PongMatch, *players, games, seed, settings, at_once=_GAMES_AT_ONCE)
     match = make_match()
     _mention_other_physics(match, (left, right), settings)
-    _play_out(match)
+    if address is None:
+        scores = _play_out(match)
+    else:
+        scores = exhibited([left, right], games, seed, settings, address)
     if gif:
         console().print(f"Drawing {gif}", soft_wrap=True)
         write_atomically(gif, film(make_match(step_ticks=FRAME_TICKS)))
-    result = {"players": [left, right], "seed": seed, **match.result(), "gif": gif}
+    result = {"players": [left, right], "seed": seed, **scores, "gif": gif}
     finish(result, as_json, lambda shown: _show_match(result, shown))
 
 
 def _refuse_a_culture(left: str, right: str) -> None:
     """A culture is only ever stimulated by a session, which has the checks and the record."""
+    from bioloop.games.pong.settings import NAMED, player_name
     from bioloop.storage import MAX_ID_LENGTH, culture_folder
 
     for name, other in ((right, left), (left, right)):
-        if os.path.isdir(name):
+        if player_name(name) in (*NAMED, "agent") or os.path.isdir(name):
             continue
         could_be_id = 0 < len(name.strip()) <= MAX_ID_LENGTH and name.isprintable()
         if name.lower().partition(":")[0] in _CULTURES or (
-            could_be_id and name not in _PLAYERS.split(", ") and culture_folder(name).exists()
+            could_be_id and culture_folder(name).exists()
         ):
             opponent = shlex.quote(f"pong.opponent={other}")
             raise InputError(
@@ -154,13 +172,14 @@ def _mention_other_physics(
             console().print(text, soft_wrap=True)
 
 
-def _play_out(match: "PongMatch") -> None:
+def _play_out(match: "PongMatch") -> dict[str, Any]:
     shown_s = time.monotonic()
     while not match.done:
         match.step()
         if time.monotonic() - shown_s > _PROGRESS_S:
             shown_s = time.monotonic()
             console().print(f"{len(match.scores):,} of {match.games:,} games")
+    return match.result()
 
 
 def _training_text(now: dict[str, Any]) -> str:
@@ -179,19 +198,19 @@ def _show_match(result: dict[str, Any], shown: "Console") -> None:
     def text(value: float | None, interval: list[float] | None, style: str) -> str:
         if value is None:
             return "-"
-        return f"{value:{style}}" + (
-            " ({:{s}} to {:{s}})".format(*interval, s=style) if interval else ""
-        )
+        ends = " to ".join(format(end, style) for end in interval or ())
+        return format(value, style) + (f" ({ends})" if ends else "")
 
     table = Table("Side", "Player", "Wins", "Share won", "Points a game", "Balls hit", box=None)
     table.columns[1].overflow = "fold"
     for side, name in enumerate(result["players"]):
         wins = result["wins"][side]
+        share = wins / result["games"] if result["games"] else None
         table.add_row(
             ("left", "right")[side],
             name,
             str(wins),
-            text(wins / max(result["games"], 1), result["win_share_interval"][side], ".0%"),
+            text(share, result["win_share_interval"][side], ".0%"),
             text(result["mean_points"][side], result["mean_points_interval"][side], ".1f"),
             text(result["hit_rate"][side], None, ".0%"),
         )

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from bioloop.games.pong.settings import PongSettings
 
-Floats, Ints, Seeds = NDArray[np.float64], NDArray[np.int64], NDArray[np.uint64]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Seeds = NDArray[np.uint64]
 
 TICKS_PER_S = 100
 LEFT, RIGHT = range(2)

@@ -1,5 +1,6 @@
 """Pong as a Gymnasium environment, singly and in batches."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,14 +16,24 @@ from bioloop.games.pong import drawing, engine
 from bioloop.games.pong.agent import AGENT_FILE, Agent
 from bioloop.games.pong.settings import NAMED, PongSettings
 from bioloop.games.pong.table import Player, Table, find_player
-from bioloop.games.pong.view import Input
+from bioloop.games.pong.view import Input, View
 from bioloop.storage import write_atomically
 
 Observation = NDArray[Any]
-_EVENTS = (("hit", engine.HITS), ("miss", engine.MISSES), ("point", engine.POINTS))
+_EVENTS = ("hit", "miss", "point")
+_EVENT_COLUMNS = slice(engine.HITS, engine.POINTS + 1)
 
 
-def state_space(table: Table, downsample: int) -> gym.spaces.Box:
+def list_events(counts: Sequence[float]) -> list[str]:
+    """Given a step's hits, misses and points."""
+    if not any(counts):
+        return []
+    return [kind for kind, count in zip(_EVENTS, counts, strict=True) for _ in range(int(count))]
+
+
+def observation_space(table: Table, downsample: int, view: View | None = None) -> gym.spaces.Box:
+    if view:
+        return gym.spaces.Box(-1, 1, view.shape, np.int8)
     # Ball speed is uncapped, and a fast ball overshoots the goal line.
     largest = np.finfo(np.float32).max
     shape = drawing.observe(table.engine, downsample, games=1).shape[1:]
@@ -67,11 +78,7 @@ class PongEnv(_Observing, gym.Env[Observation, int]):
         self._set_up(Table(settings, 1, step_us, opponent), downsample, pixels)
         self._action_count = self.table.settings.actions
         self.action_space = gym.spaces.Discrete(self._action_count)  # type: ignore[assignment]
-        self.observation_space = (
-            gym.spaces.Box(-1, 1, self._view.shape, np.int8)
-            if self._view
-            else state_space(self.table, downsample)
-        )
+        self.observation_space = observation_space(self.table, downsample, self._view)
         self.render_mode = render_mode
 
     def reset(
@@ -86,7 +93,7 @@ class PongEnv(_Observing, gym.Env[Observation, int]):
             raise ValueError(f"action is {action}; allowed: 0 to {self._action_count - 1}")
         self.engine.actions[0, engine.RIGHT] = action
         outcome = self.table.step()[0].tolist()
-        events = [kind for kind, column in _EVENTS for _ in range(int(outcome[column]))]
+        events = list_events(outcome[_EVENT_COLUMNS])
         over = bool(outcome[engine.OVER])
         return self._observe(), outcome[engine.REWARD], over, False, {"events": events}
 
@@ -154,14 +161,14 @@ class PongBatch(_Observing, VectorEnv[Observation, NDArray[np.int64], NDArray[An
         outcome = self.table.step().copy()
         over = outcome[:, engine.OVER] > 0
         self.engine.restart(np.flatnonzero(over))
-        info = {kind: outcome[:, column] for kind, column in _EVENTS}
+        info = dict(zip(_EVENTS, outcome[:, _EVENT_COLUMNS].T, strict=True))
         return self._observe(), outcome[:, engine.REWARD], over, np.zeros_like(over), info
 
     def _observe(self) -> Observation:
         return self._view.look() if self._view else drawing.observe(self.engine, self._downsample)
 
     def _describe_observations(self) -> None:
-        space = state_space(self.table, self._downsample)
+        space = observation_space(self.table, self._downsample)
         if view := self._view:
             pixels = view.shape[0] * view.shape[1]
             space = gym.spaces.Box(-pixels, pixels, (view.most_cells,), np.int32)
@@ -189,5 +196,5 @@ def pong_game(settings: PongSettings, downsample: int, record: Path | None = Non
         make_batch=lambda games, step_us, frames: PongBatch(
             games, rehearsal, step_us, downsample if frames else 0
         ),
-        events=tuple(kind for kind, _ in _EVENTS),
+        events=_EVENTS,
     )
