@@ -168,6 +168,17 @@ def test_an_agent_plays_the_same_game_under_any_tick():
     assert ends[0] == ends[1] == ends[2]
 
 
+def test_an_agent_leaves_a_scripted_game_in_its_batch_alone():
+    mixed, plain = (
+        PongBatch(2, PongSettings(opponent=name, opponent_ticks=25))
+        for name in ("agent", "partial")
+    )
+    mixed.engine.drivers[0, engine.LEFT] = engine.PARTIAL
+    mixed.reset(seed=0), plain.reset(seed=0)
+    same = np.all([mixed.step([UP, UP])[0] == plain.step([UP, UP])[0] for _ in range(50)], (0, 2))
+    assert same.tolist() == [True, False]
+
+
 def test_gymnasiums_checker_passes_with_pixels_and_an_agent():
     settings = PongSettings(opponent="agent", reset_paddles=False)
     check_env(PongEnv(settings, pixels="whole"), skip_render_check=True)

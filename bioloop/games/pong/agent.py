@@ -16,7 +16,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from bioloop.errors import InputError
-from bioloop.games.pong.engine import Engine, Ints
+from bioloop.games.pong.engine import HELD, Engine, Ints
 from bioloop.games.pong.view import HALVED, Cells, Input, View
 from bioloop.settings import Settings, parse
 from bioloop.storage import require_version
@@ -109,7 +109,7 @@ class Agent:
 
 
 class Seat:
-    """An agent playing one side of every game in an engine."""
+    """An agent playing one side of an engine's games, wherever that paddle is `HELD`."""
 
     def __init__(self, agent: Agent, engine: Engine, side: int) -> None:
         self.agent, self._engine, self._side = agent, engine, side
@@ -125,12 +125,16 @@ class Seat:
         self._rng = rng
         self.view.forget()
         self.decide()
+        # Loads a compiled kernel now, rather than when a viewer first asks.
+        self.thought()
 
     def decide(self) -> None:
         self._cells = self.view.look()
         self._layers = self.agent.forward(self._cells)
         lots = self._rng.random(len(self._cells))
-        self._engine.actions[:, self._side] = choose(self._layers[-1], lots)
+        self._actions = choose(self._layers[-1], lots)
+        ours = self._engine.drivers[:, self._side] == HELD
+        np.copyto(self._engine.actions[:, self._side], self._actions, where=ours)
         self.ticks_left = self.agent.senses.frame_skip
 
     def thought(self) -> dict[str, Any]:
@@ -140,7 +144,7 @@ class Seat:
             "input": self.view.image(self._cells[0]),
             "hidden": hidden,
             "probabilities": probabilities,
-            "action": int(self._engine.actions[0, self._side]),
+            "action": int(self._actions[0]),
         }
 
 

@@ -166,7 +166,7 @@ def _cross_goal(
 ) -> None:
     won = s[X] < 0
     if won and opponent == WALL:
-        s[X], s[VX] = 0, -s[VX]
+        s[X], s[VX] = 0, abs(s[VX])
         return
     s[WON if won else LOST] += 1
     out[POINTS if won else MISSES] += 1
@@ -174,7 +174,7 @@ def _cross_goal(
     if rules[PLAYS_ON]:
         s[X], s[SPEED] = 0 if won else rules[WIDTH], rules[SERVE_SPEED]
         slowing = s[SPEED] / math.hypot(s[VX], s[VY])
-        s[VX], s[VY] = -slowing * s[VX], slowing * s[VY]
+        s[VX], s[VY] = (slowing if won else -slowing) * abs(s[VX]), slowing * s[VY]
     else:
         _serve(s, seeds, game, rules, opponent)
 
