@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from bioloop.dashboard.packing import packed
 
 # The page's threshold chooses among the strongest of a layer: this share, within these numbers.
-KEPT_SHARE, FEWEST_KEPT, MOST_KEPT = 1 / 128, 1500, 12_000
+KEPT_SHARE, FEWEST_KEPT, MOST_KEPT = 1 / 16, 1500, 96_000
 
 
 def column(title: str, kind: str, size: int, **more: object) -> dict[str, Any]:

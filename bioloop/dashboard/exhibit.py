@@ -38,7 +38,7 @@ class Exhibit:
             "resume": lambda _: self._pause(False),
         }
         setup = {"mode": "exhibit", "game": "pong", "players": players, "games": match.games}
-        diagram = self._seat and agent_diagram(self._seat.agent)
+        diagram = self._seat and agent_diagram(self._seat.agent, self._seat is seats.get(LEFT))
         link.tell("topics", {"setup": setup, "diagram": diagram})
 
     def play(self) -> dict[str, Any]:
@@ -98,10 +98,10 @@ class Exhibit:
         self._link.tell("topics", topics)
 
 
-def agent_diagram(agent: Agent) -> dict[str, Any]:
+def agent_diagram(agent: Agent, mirrored: bool) -> dict[str, Any]:
     inputs, *hidden, actions = [len(agent.weights[0]), *map(len, agent.biases)]
     columns = [
-        column("What it sees", "image", inputs, shape=agent.senses.shape),
+        column("What it sees" + ", mirrored" * mirrored, "image", inputs, shape=agent.senses.shape),
         *(column(f"Layer {number}", "units", size) for number, size in enumerate(hidden, 1)),
         column("Action", "outputs", actions, labels=ACTION_NAMES[:actions]),
     ]

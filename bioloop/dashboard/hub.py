@@ -173,7 +173,7 @@ class Hub:
         if subject and self._view_is_old:
             self._view_is_old = False
             self._topics.put(view=subject.history.view(subject.history.end_s))
-        if subject and subject.is_session and subject.actions:
+        if subject and subject.actions:
             chance = self._chance.of(subject.manifest, subject.physics)
         now_s = time.monotonic()
         beat = {"beat_s": now_s, "quiet_s": now_s - self._heard_at_s, "chance": chance}

@@ -90,7 +90,7 @@ class Journal:
         if event["kind"] != "paddle":
             return False
         played, self._person_plays = self._person_plays, event["detail"] != RELEASED
-        return played != self._person_plays
+        return played is not self._person_plays
 
     def _score(self, time_s: float) -> dict[str, Any] | None:
         """Balls if the game has them, and otherwise episodes."""

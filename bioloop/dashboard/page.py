@@ -1,5 +1,6 @@
 """The live page, as the observer of runs and the console of whatever stimulates."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ class Page(Observer, Console):
             self._beside.notice(f"The live page's server has died. The session {state}.")
 
     def begin(self, pacer: Pacer) -> None:
-        self._pacer, self._named_actions = pacer, False
+        self._pacer, self._named_actions, self._next_frame_s = pacer, False, 0
         self.link.orders.extendleft(self._standing.values())
         self.link.tell("record", os.fsencode(pacer.recorder.directory.absolute()))
 
@@ -96,10 +97,14 @@ class Page(Observer, Console):
     def watch(self, loop: Loop) -> None:
         if self.link.ready_for_a_frame and (now_s := time.monotonic()) >= self._next_frame_s:
             self._next_frame_s = now_s + FRAME_INTERVAL_S
-            if not self._named_actions:
-                self._named_actions = True
-                self.link.tell("actions", action_names(loop))
-            self.link.tell("frame", frame_of(loop))
+            try:
+                if not self._named_actions:
+                    self._named_actions = True
+                    self.link.tell("actions", action_names(loop))
+                self.link.tell("frame", frame_of(loop))
+            except Exception as error:  # A user's game draws itself, and may raise anything.
+                self._next_frame_s = math.inf
+                self.notice(f"The page cannot show the game ({error!r}). The session goes on.")
 
     def end(self, stop_reason: str, stop_detail: str) -> None:
         self._pacer = None

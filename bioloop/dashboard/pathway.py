@@ -28,8 +28,9 @@ class Pathway:
         torch.set_num_threads(1)
         self._directory, self._actions, self._wiring = directory, actions, manifest["wiring"]
         settings, sizes = parse(SessionSettings, manifest["settings"]), manifest["game_sizes"]
+        rows, columns = sizes["frame"]
         electrodes = len(self._wiring["encoding"]), len(self._wiring["readout"])
-        self._shape = Shape(sizes["scalars"], *sizes["frame"], *electrodes, sizes["actions"])
+        self._shape = Shape(sizes["scalars"], rows, columns, *electrodes, sizes["actions"])
         self._networks = Networks(settings.network_config, self._shape).requires_grad_(False)
         self._encodes = settings.fixed.encoder == "off"
         self._decodes = settings.fixed.decoder == "off"
@@ -118,6 +119,6 @@ def _hidden(layers: Iterable[nn.Module], values: Tensor) -> list[Tensor]:
 
 def _strongest(weights: Tensor, targets: int, sources: int) -> NDArray[np.float32]:
     """Source by target. An electrode has several heads and rounds; its strongest stands for all."""
-    every = weights.numpy().reshape(-1, targets, weights.shape[1] // sources, sources)
-    every = every.transpose(3, 1, 0, 2).reshape(sources, targets, -1)
+    parted = weights.numpy().reshape(-1, targets, weights.shape[1] // sources, sources)
+    every = parted.transpose(3, 1, 0, 2).reshape(sources, targets, -1)
     return np.take_along_axis(every, np.abs(every).argmax(2)[..., None], 2)[..., 0]

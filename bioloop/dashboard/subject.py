@@ -26,7 +26,7 @@ class Subject:
     def __init__(self, directory: Path, under_review: bool) -> None:
         self._directory, self.manifest = directory, read_manifest(directory)
         self.history = History(self.manifest)
-        self.is_session = self.manifest.get("kind") == "session"
+        self._is_session = self.manifest.get("kind") == "session"
         self.film = Film() if under_review else None
         self.actions: list[str] = []
         self.physics: dict[str, float] = {}
@@ -39,7 +39,7 @@ class Subject:
     def setup(self) -> dict[str, Any]:
         """What stays the same throughout."""
         manifest, history = self.manifest, self.history
-        total_s = 60 * manifest["settings"]["minutes"] if self.is_session else None
+        total_s = 60 * manifest["settings"]["minutes"] if self._is_session else None
         return history.activity.layout() | {
             "mode": "replay" if self.film else "live",
             "kind": manifest.get("kind"),
@@ -70,7 +70,7 @@ class Subject:
 
     async def network_in(self, frame: dict[str, Any]) -> tuple[Any, Any]:
         """The diagram and its activations. Both are None if the record lacks the weights."""
-        if self.is_session:
+        if self._is_session:
             with suppress(InputError):
                 return await asyncio.wrap_future(_NETWORK_THREAD.submit(self._describe, frame))
         return None, None

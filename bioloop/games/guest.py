@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bioloop.errors import InputError
-from bioloop.games.pong.engine import LEFT
-from bioloop.games.pong.table import Table
+
+if TYPE_CHECKING:
+    from bioloop.games.pong.table import Table
 
 PHYSICS = ("ball_px", "paddle_px", "ball_speed", "speed_gain", "paddle_speed")
 RELEASED, STAY = "released", "stay"
@@ -15,7 +16,7 @@ RELEASED, STAY = "released", "stay"
 class Guest:
     """Each power takes an order's detail as it is recorded, and says whether it took effect."""
 
-    def __init__(self, table: Table, side: int = LEFT) -> None:
+    def __init__(self, table: "Table", side: int) -> None:
         self._table, self._side = table, side
         self._move = RELEASED
         self.has_hastened = False

@@ -70,7 +70,7 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
             )
         self._images, self._downsample = images if downsample else [], downsample
         self._pictured, self._rendered = images, False
-        meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+        meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         numbered = [f"action {number}" for number in range(self.actions)]
         self.action_names = (
             [*map(str.lower, meanings)] if len(meanings) == self.actions else numbered

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from bioloop.loop.pacer import Pacer
     from bioloop.loop.tick import Loop
 
-ORDER_KINDS = ("note", "pause", "resume", "strength", "paddle", "physics")
+ORDER_KINDS = ("note", "pause", "resume", "strength", "paddle", "physics", "stop")
 
 
 class Order(NamedTuple):

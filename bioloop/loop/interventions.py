@@ -6,6 +6,7 @@ from collections.abc import Callable
 from bioloop.feedback.outcome import Feedback
 from bioloop.games.guest import Guest
 from bioloop.games.match import Match
+from bioloop.games.pong.engine import LEFT
 from bioloop.games.pong.env import PongEnv
 from bioloop.rig.driver import Capabilities
 from bioloop.rig.signals import Pulse
@@ -19,7 +20,7 @@ class Interventions:
         self._owed: defaultdict[int, float] = defaultdict(float)
         self.powers: dict[str, Callable[[str], bool]] = {"strength": self._set_strength}
         self._feedback, env = feedback, match.env.unwrapped
-        self.guest = Guest(env.table) if isinstance(env, PongEnv) else None
+        self.guest = Guest(env.table, LEFT) if isinstance(env, PongEnv) else None
         if self.guest:
             self.powers |= self.guest.powers | {"physics": self._change_physics}
 

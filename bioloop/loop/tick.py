@@ -9,6 +9,7 @@ import numpy as np
 
 from bioloop.feedback.outcome import Feedback
 from bioloop.games.match import Match, Outcome
+from bioloop.loop.console import ORDER_KINDS
 from bioloop.loop.health import HealthMonitor
 from bioloop.loop.interventions import Interventions
 from bioloop.loop.pacer import Pacer
@@ -137,7 +138,9 @@ class Loop:
         outcome = match.step(self.action)
         for kind in outcome.events:
             score = json.dumps({"score": match.scores[-1]}) if kind == "episode_end" else ""
-            pacer.recorder.add_event(pacer.time_us, tick, kind, score)
+            # A user's game may name an event anything, and must not pass for the operator.
+            recorded_as = f"game_{kind}" if kind in ORDER_KINDS else kind
+            pacer.recorder.add_event(pacer.time_us, tick, recorded_as, score)
         self.feedback.react(outcome, match.observation, pacer.note)
         return outcome
 

@@ -37,6 +37,8 @@ from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
 
 _TICK_COLUMNS = ("status", "counts", "frequency_hz", "amplitude_ua", "action", "reward")
+# Reasons for ending early that lie with this run, and are no difference from the record.
+_NOT_THE_RECORDS = ("fault", "record_failed", "stopped")
 _PULSE_COLUMNS = ("time_s", "electrode", "amplitude_ua", "phase_us", "purpose")
 
 
@@ -158,7 +160,7 @@ def replay(
                 loop.tick(observer.replaying)
                 if tick % 256 == 0 or tick + 1 == len(times_us):
                     observer.preparing("Replaying", (tick + 1) / len(times_us))
-        if signal_for(again.stop_reason) or again.stop_reason in ("fault", "record_failed"):
+        if signal_for(again.stop_reason) or again.stop_reason in _NOT_THE_RECORDS:
             raise Stop(again.stop_reason, again.stop_detail)
         return _compare(record, Session(Path(folder)), plan)
 

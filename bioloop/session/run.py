@@ -24,6 +24,7 @@ from bioloop.session.game_choice import checked_game
 from bioloop.session.observer import Observer
 from bioloop.session.own import NONE, OwnParts
 from bioloop.session.request import Request, resolve
+from bioloop.session.settings import SessionSettings
 from bioloop.session.summary import Summary
 
 if TYPE_CHECKING:
@@ -99,10 +100,7 @@ def run_request(
     settings = request.settings
     if out:
         check_unused(out)
-    if settings.pong.opponent == "person" and (fast or not ATTENDING.get()):
-        raise InputError("pong.opponent is person, which needs the live page and real time")
-    if settings.learns and settings.ppo.device == "cuda":
-        _require_gpu()
+    require_playable(settings, attended=bool(ATTENDING.get()) and not fast)
     seed = secrets.randbelow(2**32) if settings.seed is None else settings.seed
     with ExitStack() as undo:
         learner = Learner(lockstep=fast) if settings.learns else None
@@ -119,14 +117,23 @@ def run_request(
                 yes=yes,
             )
         )
-        footing = find_footing(dish, request, seed, observer, partial(_vet_weights, request, game))
+        footing = find_footing(dish, request, seed, observer, partial(vet_weights, request, game))
         # Only now torch, so that a refusal comes quickly.
         from bioloop.session.play import play
 
         return play(dish, request, game, footing, seed, learner, out, observer)
 
 
-def _vet_weights(request: Request, game: Game, footing: Footing) -> None:
+def require_playable(settings: SessionSettings, attended: bool) -> None:
+    """`attended` means in real time, with the live page."""
+    if settings.pong.opponent == "person" and not attended:
+        raise InputError("pong.opponent is person, which needs the live page and real time")
+    if settings.learns and settings.ppo.device == "cuda":
+        _require_gpu()
+
+
+def vet_weights(request: Request, game: Game, footing: Footing) -> None:
+    """Raises `InputError` if the weights that the session would start from do not fit it."""
     if footing.weights_from or request.starts_from:
         from bioloop.session.parts import Parts, Seeds
 

@@ -9,6 +9,7 @@ import time
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import gymnasium as gym
 import psutil
 import pytest
 from page_support import ANY_PORT, PATIENCE_S, ask, open_socket, result_of, serving, watch_until
@@ -147,7 +148,7 @@ def test_a_server_that_freezes_and_then_dies_changes_nothing_in_the_record(monke
     def sabotage(page, loop):
         if loop.pacer.tick == 10:
             os.kill(page.link.process_id, signal.SIGSTOP)
-        if loop.pacer.tick == 700:
+        if loop.pacer.tick == 450:
             backed_up.append(page.link.viewers and not page.link.ready_for_a_frame)
             os.kill(page.link.process_id, signal.SIGKILL)
             hear_until(page.link, lambda: not page.link.alive)
@@ -157,12 +158,36 @@ def test_a_server_that_freezes_and_then_dies_changes_nothing_in_the_record(monke
     monkeypatch.setattr(Page, "watch", sabotage)
     with Page(ANY_PORT, beside) as page, open_socket(page.url):
         hear_until(page.link, lambda: page.link.viewers)
-        summary, record = quick_run(1.5, settings, observer=page)
+        summary, record = quick_run(0.8, settings, observer=page)
     assert summary.completed and backed_up == [True]
     assert notices[-1] == "The live page's server has died. The session goes on."
-    alone = quick_run(1.5, settings)[1]
+    alone = quick_run(0.8, settings)[1]
     for table in ("ticks", "pulses", "spikes", "events"):
         assert getattr(record, table).equals(getattr(alone, table)), table
+
+
+def test_one_page_attends_session_after_session_until_its_stop():
+    class Undrawable(gym.Wrapper):
+        render_mode = "ansi"
+
+        def render(self):
+            return object()
+
+    options = {"session": "gym", "game": lambda: Undrawable(gym.make("CartPole-v1"))}
+    notices, beside = [], Observer()
+    beside.notice = notices.append
+    with Page(ANY_PORT, beside) as page, open_socket(page.url) as viewer:
+        ask(viewer, "strength", 0.5)
+        hear_until(page.link, lambda: page.link.orders)
+        summary, record = quick_run(0.05, observer=page, **options)
+        assert summary.completed and "cannot show the game" in notices[-1]
+        assert record.events_of("strength").select(["tick", "detail"]).to_pylist() == [
+            {"tick": 0, "detail": "0.5"}
+        ], "the order came before the calibration, which is a record of its own"
+        ask(viewer, "stop")
+        hear_until(page.link, lambda: page.link.stop_wanted)
+        with pytest.raises(bioloop.Fault, match="stopped from the live page"):
+            quick_run(observer=page)
 
 
 def test_a_calibration_is_shown_and_can_be_stopped():

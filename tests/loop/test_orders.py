@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from sessions import column, quick_run
@@ -136,6 +137,19 @@ def test_a_device_with_stored_or_smallest_pulses_is_lowered_within_its_means():
         found[name] = interventions.weakened(pulses)
     assert found["stored"] == [pulse for pulse in pulses if pulse.time_us % 4 == 3]
     assert [pulse.second_ua for pulse in found["coarse"]] == [1.5] * 80
+
+
+def test_a_games_own_events_never_pass_for_orders():
+    class Naming(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"events": ["pause", "strength"]}
+
+    def game():
+        return Naming(gym.make("CartPole-v1"))
+
+    record = quick_run(0.05, session="gym", game=game)[1]
+    assert record.events_of("game_pause").num_rows == 30
+    assert bioloop.replay(record.directory, game=game).matches
 
 
 def test_a_calibration_waits_out_a_pause_and_is_not_lowered():

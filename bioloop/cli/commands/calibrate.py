@@ -60,7 +60,7 @@ def command(
 
     from_file = {}
     if settings_file:
-        from bioloop.session.request import read_toml
+        from bioloop.toml_file import read_toml
 
         from_file = read_toml(settings_file)
     options: dict[str, Any] = {

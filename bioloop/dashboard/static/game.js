@@ -57,7 +57,7 @@ function drawPong({ pen, width, height }, game, setup) {
   pen.beginPath();
   pen.roundRect(0, 0, wide, high, 5);
   pen.clip();
-  pen.fillStyle = "#0c1a2e";
+  pen.fillStyle = theme.field;
   pen.fill();
   rule(pen, wide / 2, 0, wide / 2, high, theme.faint, [5, 7]);
   const names = setup.players ?? ["computer", "via culture"];
@@ -68,7 +68,7 @@ function drawPong({ pen, width, height }, game, setup) {
     const font = `600 ${size}px ${theme.mono}`;
     write(pen, game.scene.score[index], x, size, { colour, align: "center", font });
     if (!game.scene[side]) return;
-    const name = person ? "person" : names[index].slice(-18);
+    const name = person ? "person" : names[index].split("/").findLast(Boolean).slice(-18);
     write(pen, name, x, 1.6 * size + 8, { colour, align: "center" });
     block(pen, shape(side), scale, colour);
   });

@@ -56,7 +56,7 @@ function standing({ setup, status, view, game }) {
     const awaited = setup.players.includes("person") && !game?.guest.playing;
     return ["fine", awaited ? "Waiting" : "● Playing", awaited ? "Take the paddle to begin." : ""];
   }
-  const name = setup?.game ? "● Playing" : `● ${status.stage?.[0] ?? "Preparing"}`;
+  const name = setup?.kind === "session" ? "● Playing" : `● ${status.stage?.[0] ?? "Preparing"}`;
   return ["fine", name, ["No alarms.", ...status.notices].join(" ")];
 }
 

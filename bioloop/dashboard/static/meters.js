@@ -35,7 +35,7 @@ export function showTiming({ setup, view }) {
   showMeters(byId("stages"), rows);
   const { skipped, late, lost, refused } = view.ticks;
   const missed = `${skipped + late} late · ${lost} lost · ${refused} refused`;
-  setText(byId("missed"), setup.game ? missed : "");
+  setText(byId("missed"), missed);
   const scale = `Median / p99 in ms; a bar is the ${number(setup.lead_us / 1000)} ms lead`;
-  setText(byId("timing-note"), rows.length ? scale : "Stages are timed during play in real time.");
+  setText(byId("timing-note"), rows.length ? scale : "Stages are timed in real time only.");
 }

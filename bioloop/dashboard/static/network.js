@@ -7,6 +7,8 @@ import { rule, setText, sheet, theme, unpack, write } from "./tools.js";
 import { drawActive, drawResting, readLayers, shownOf } from "./wires.js";
 
 const ROW_PX = 11;
+const BOLD = `600 11px ${theme.sans}`;
+const [WHITE, BLUE] = [[255, 255, 255], [86, 180, 233]];
 const [back, front] = ["wires", "neurons"].map(byId);
 const [weightSlider, activeSlider] = ["weight-threshold", "active-threshold"].map(byId);
 const scratch = element("canvas");
@@ -24,11 +26,11 @@ front.onpointermove = front.onpointerdown = ({ offsetX, offsetY }) => {
 
 export function drawNetwork({ setup, diagram, activations }) {
   if (!diagram || activations?.key !== diagram.key) {
-    const absent = setup?.mode === "exhibit" && !diagram;
+    const absent = !diagram && setup && setup.kind !== "session";
     drawn.key = lit = "";
     sheet(back);
     byId("outputs").replaceChildren();
-    return placeholder(sheet(front), absent ? "Neither player is a network" : "Waiting for the network");
+    return placeholder(sheet(front), absent ? "There is no network to show here" : "Waiting for the network");
   }
   const key = [diagram.key, front.clientWidth, front.clientHeight, weightSlider.value].join();
   if (key !== drawn.key) drawRest(diagram, key);
@@ -63,11 +65,11 @@ function drawRest(diagram, key) {
   diagram.columns.forEach((column, index) => {
     const { box, xs, ys, radius, pitch } = places[index];
     const x = column.labels ? xs[0] : box.left + box.width / 2;
-    const title = { align: "center", colour: theme.text, font: `600 12px ${theme.sans}` };
-    write(pen, column.title, Math.max(x, 24), 9, title);
-    write(pen, column.shape?.toReversed().join(" × ") ?? column.size, Math.max(x, 24), 24, { align: "center" });
+    const size = column.shape ? `${column.shape[1]} × ${column.shape[0]}` : column.size;
+    write(pen, column.title, Math.max(x, 26), 9, { align: "center", colour: theme.text, font: BOLD });
+    write(pen, size, Math.max(x, 26), 24, { align: "center" });
     if (column.kind === "image") {
-      pen.fillStyle = "#0c1a2e";
+      pen.fillStyle = theme.field;
       pen.fillRect(box.left, box.top, box.width, box.height);
     }
     if (column.kind === "units" && pitch > ROW_PX) {
@@ -104,14 +106,16 @@ function drawPassage(pen, name, from, to) {
   pen.fill();
   pen.stroke();
   const text = culture ? `${state.setup.simulated ? "SIMULATED" : "LIVING"} CULTURE` : name;
-  write(pen, text, 0, 1, { colour, align: "center", font: `600 11px ${theme.sans}` });
+  write(pen, text, 0, 1, { colour, align: "center", font: BOLD });
   pen.restore();
 }
 
 function drawImage(pen, { shape: [rows, columns] }, { box }, values) {
   const image = new ImageData(columns, rows);
   values.forEach((value, at) => {
-    if (value) image.data.set([...(value > 0 ? [255, 255, 255] : [86, 180, 233]), 255 * Math.abs(value)], 4 * at);
+    if (!value) return;
+    image.data.set(value > 0 ? WHITE : BLUE, 4 * at);
+    image.data[4 * at + 3] = 255 * Math.abs(value);
   });
   [scratch.width, scratch.height] = [columns, rows];
   scratch.getContext("2d").putImageData(image, 0, 0);
@@ -122,7 +126,7 @@ function drawImage(pen, { shape: [rows, columns] }, { box }, values) {
 function drawNeurons(pen, { kind }, { xs, ys, radius }, values, activeFrom) {
   const full = kind === "outputs" ? 1 : values.reduce((most, value) => Math.max(most, Math.abs(value)), 1e-9);
   values.forEach((value, at) => {
-    disc(pen, xs[at], ys[at], radius, "#243145");
+    disc(pen, xs[at], ys[at], radius, theme.line);
     if (kind !== "outputs" && Math.abs(value) < activeFrom) return;
     const share = clamp(Math.abs(value) / full);
     pen.globalAlpha = kind === "outputs" ? share : 0.35 + 0.65 * share;
@@ -135,7 +139,8 @@ function labelSites(pen, { labels }, { xs, ys, radius, pitch }, ratesHz, { ampli
   if (pitch < 2.4 * ROW_PX) return;
   labels.forEach((electrode, at) => {
     const x = xs[at] + radius + 6;
-    write(pen, electrode, xs[at], ys[at] + 0.5, { colour: "white", align: "center", font: `600 11px ${theme.sans}` });
+    const colour = ratesHz[at] > 0.4 * Math.max(...ratesHz) ? theme.well : theme.text;
+    write(pen, electrode, xs[at], ys[at] + 0.5, { colour, align: "center", font: BOLD });
     write(pen, `${ratesHz[at].toFixed(0)} Hz`, x, ys[at] - 6, { colour: theme.text });
     write(pen, `${amplitudes_ua[at].toFixed(1)} µA`, x, ys[at] + 7);
   });

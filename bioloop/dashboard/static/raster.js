@@ -66,8 +66,10 @@ function drawMarks(pen, view, seconds, wide, high) {
     const x = wide * (1 - (view.time_s - timeS) / seconds);
     const [text, hue] = MARKS[kind] ?? [kind.replaceAll("_", " "), "dim"];
     rule(pen, x, -2, x, high, theme.faint, [2, 3]);
-    if (x < freeFrom) continue;
-    write(pen, text, x - 4, -10, { colour: theme[hue] });
-    freeFrom = x + pen.measureText(text).width + 6;
+    const length = pen.measureText(text).width;
+    const start = Math.min(x - 4, wide - length);
+    if (start < freeFrom) continue;
+    write(pen, text, start, -10, { colour: theme[hue] });
+    freeFrom = start + length + 6;
   }
 }

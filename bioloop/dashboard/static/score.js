@@ -4,7 +4,7 @@ import { byId, clock, disc, number, percent, placeholder, rule, setText, sheet, 
 
 const MARGIN = { left: 36, right: 6, top: 7, bottom: 17 };
 
-export function drawScore({ view, status }) {
+export function drawScore({ setup, view, status }) {
   const surface = sheet(byId("curve"));
   const score = view?.score;
   if (!score) {
@@ -15,7 +15,7 @@ export function drawScore({ view, status }) {
   const balls = score.measure === "balls";
   const chance = status?.chance[score.measure] ?? null;
   const shown = (value) => (balls ? percent(value) : number(value));
-  setText(byId("score"), shown(score.mean));
+  setText(byId("score"), balls && score.count > 100 ? percent(score.mean, 1) : shown(score.mean));
   const count = number(score.count);
   setText(byId("score-detail"), balls ? `of ${count} balls hit` : `an episode, over ${count}`);
 
@@ -37,6 +37,9 @@ export function drawScore({ view, status }) {
     rule(pen, 0, y(chance), wide, y(chance), theme.sensory, [5, 4]);
     const beside = y(chance) + (y(chance) > 16 ? -8 : 9);
     write(pen, `chance ${shown(chance)}`, wide, beside, { colour: theme.sensory, align: "right" });
+  } else {
+    const why = setup.game === "own" ? "chance is unknown" : "working out chance";
+    write(pen, why, wide, tall - 9, { align: "right" });
   }
   pen.beginPath();
   for (const [playedS, value] of score.curve) pen.lineTo(x(playedS), y(value));

@@ -35,7 +35,7 @@ export function unpack(base64, Type) {
 }
 
 const style = getComputedStyle(document.documentElement);
-const names = "well line faint dim text spikes sensory feedback good alarm caution sans mono";
+const names = "well field line faint dim text spikes sensory feedback good alarm sans mono";
 export const theme = Object.fromEntries(
   names.split(" ").map((name) => [name, style.getPropertyValue(`--${name}`).trim()]),
 );

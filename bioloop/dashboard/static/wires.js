@@ -2,7 +2,9 @@
 
 import { theme, unpack } from "./tools.js";
 
-const WIDTHS = [0.5, 1, 1.7];
+const WIDTHS = [0.7, 1.1, 1.7];
+// More lines at rest than this are only a haze. The weaker ones appear when they are in use.
+const MOST_RESTING = 1200;
 
 export function readLayers(diagram) {
   return diagram.lines.map(({ into, of, sources, targets, weights }) => ({
@@ -18,8 +20,8 @@ export function readLayers(diagram) {
 export const shownOf = (layer, threshold) => Math.ceil(layer.weights.length * (1 - threshold) ** 2);
 
 export function drawResting(pen, layer, count, places) {
-  pen.globalAlpha = Math.min(0.6, 5 / Math.sqrt(count));
-  stroke(pen, layer, count, places, () => theme.faint);
+  pen.globalAlpha = count > 200 ? 0.5 : 1;
+  stroke(pen, layer, Math.min(count, MOST_RESTING), places, () => theme.line);
 }
 
 export function drawActive(pen, layer, count, places, values, activeFrom) {
