@@ -109,7 +109,8 @@ def rasters(session: Session) -> str:
         ]
         for table, colour in layers:
             places = table["time_s"].to_numpy(), table["electrode"].to_numpy()
-            axes.plot(*places, "|", color=colour, markersize=max(0.5, 170 / count), mew=0.5)
+            width = 0.5 if table is spikes else 1.2
+            axes.plot(*places, "|", color=colour, markersize=max(0.5, 170 / count), mew=width)
         for kind, colour in (("hit", GREEN), ("miss", RED), ("episode_end", BLUE)):
             at_s = within(session.events_of(kind), *window_s)["time_s"].to_numpy()
             axes.plot(at_s, np.full(len(at_s), 1.03 * count), "v", color=colour)
@@ -188,7 +189,8 @@ def arms(rows: Sequence[dict[str, Any]]) -> str:
     axes.axvline(0, color=GREY, linewidth=1)
     labels = [f"{row['description']} ({shown(row['value'], measure)})" for row in rows]
     axes.set_yticks(places, labels)
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{NAMES[measure]}: intact less the arm")
+    unit = ", in points" * (measure == "hit_rate")
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{NAMES[measure]}: intact less the arm{unit}")
     if measure == "hit_rate":
         axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
     return _picture(figure)

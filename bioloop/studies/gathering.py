@@ -129,8 +129,12 @@ def _names(treatments: list[dict[str, Any]]) -> list[str]:
     for treatment in treatments:
         keys = dict.fromkeys([*_LEADING, *treatment, *first])
         changed = [key for key in keys if treatment.get(key) != first.get(key)]
+        if "condition" in changed:
+            # A preset's condition stands for the settings that it changes.
+            changed = [key for key in changed if key in _LEADING]
         words = [assignment(key, treatment.get(key)) for key in changed[:_KEYS_IN_A_NAME]]
         words += [f"and {len(changed) - len(words)} more"] * (len(changed) > len(words))
-        name = ", ".join(words) or f"{first['game']} on {first['dish']}"
+        marks = [first.get("condition"), REPLAYED * first.get(REPLAYED, False)]
+        name = ", ".join(words or [f"{first['game']} on {first['dish']}", *filter(None, marks)])
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     return names

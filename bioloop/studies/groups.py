@@ -200,4 +200,4 @@ class Findings:
 
 def interval_text(ends: Iterable[float | None], measure: str, difference: bool = False) -> str:
     low, high = (shown(end, measure, difference) for end in ends)
-    return "needs two cultures" if low == "–" else f"{low.removesuffix(' points')} to {high}"
+    return "needs more cultures" if low == "–" else f"{low.removesuffix(' points')} to {high}"

@@ -15,6 +15,7 @@ _WITHOUT_SIGNAL = {
     "unresponsive": "This simulated dish ignores pulses",
     "empty": "This simulated dish has no cells",
 }
+_NO_FEEDBACK = "No feedback was given."
 _INTERFERENCE = {
     "strength": "pulses' strength",
     "paddle": "opponent",
@@ -77,7 +78,7 @@ def methods(session: Session) -> str:
     contacts = f" ({geometry.material}, {geometry.area_um2:g} µm²)" if geometry.area_um2 else ""
     sentences = [
         f"{dish_of(session).capitalize()} on an array of {geometry.count} electrodes{contacts} "
-        f"played {game_of(settings)} for "
+        f"played {game_of(settings)}{_opponent(settings)} for "
         f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.4g} min of {clock} time, "
         f"at {1e6 / manifest['period_us']:.4g} ticks a second, with "
         f"{manifest['lead_us'] / 1000:g} ms from the end of a count to the next pulses.",
@@ -184,15 +185,29 @@ def _training(session: Session) -> list[str]:
 
 
 def _sensory(manifest: dict[str, Any]) -> list[str]:
-    wiring = manifest["wiring"]
-    if manifest["settings"]["fixed"]["encoder"] == "silent":
+    wiring, rule = manifest["wiring"], manifest["settings"]["fixed"]["encoder"]
+    if rule == "silent":
         return []
+    # A fixed code always gives a site its highest amplitude, and without a rate its highest rate.
+    lows_ua = wiring["min_amplitudes_ua" if rule in ("off", "own") else "max_amplitudes_ua"]
+    low_hz = manifest["max_frequency_hz" if rule == "place" else "min_frequency_hz"]
     return [
-        f"{_encoder(manifest)} set biphasic, negative-first pulses "
-        f"({wiring['phase_us']} µs a phase, {min(wiring['min_amplitudes_ua']):g}–"
-        f"{max(wiring['max_amplitudes_ua']):g} µA, {manifest['min_frequency_hz']:g}–"
-        f"{manifest['max_frequency_hz']:g} Hz) on {len(wiring['encoding'])} electrodes."
+        f"{_encoder(manifest)} set biphasic, negative-first pulses ({wiring['phase_us']} µs a "
+        f"phase, {_span(min(lows_ua), max(wiring['max_amplitudes_ua']))} µA, "
+        f"{_span(low_hz, manifest['max_frequency_hz'])} Hz) on {len(wiring['encoding'])} "
+        "electrodes."
     ]
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:g}" if low == high else f"{low:g}–{high:g}"
+
+
+def _opponent(settings: dict[str, Any]) -> str:
+    if settings["game"] != "pong":
+        return ""
+    name = settings["pong"]["opponent"]
+    return f" against a {name}" if name in ("wall", "person") else f" against the opponent {name}"
 
 
 def _encoder(manifest: dict[str, Any]) -> str:
@@ -218,6 +233,10 @@ def _decoder(manifest: dict[str, Any]) -> str:
     return f"a {kind} decoder {'without' if ppo['decoder_zero_bias'] else 'with'} bias"
 
 
+def gave_feedback(manifest: dict[str, Any]) -> bool:
+    return _feedback(manifest) != [_NO_FEEDBACK]
+
+
 def _feedback(manifest: dict[str, Any]) -> list[str]:
     feedback, wiring = manifest["settings"]["feedback"], manifest["wiring"]
     # This trigger is the default, so it also stands in games that have no hits to answer.
@@ -231,7 +250,7 @@ def _feedback(manifest: dict[str, Any]) -> list[str]:
         "own": ["what the user's own rule chose"],
     }.get(feedback["trigger"], []) + ["the end of each episode"] * feedback["episodes"]
     if not feedback["enabled"] or not (answers_balls or causes):
-        return ["No feedback was given."]
+        return [_NO_FEEDBACK]
     found, quiet_ms = [], feedback.get("miss_quiet_ms", 0)
     if causes or feedback["hit_ms"] or feedback["miss_ms"]:
         found.append(

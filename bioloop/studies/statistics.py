@@ -15,7 +15,7 @@ SPREAD_CONFIDENCE = 0.8
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean with its 95% t interval, which needs two cultures."""
+    """A mean with its 95% t interval, which needs two cultures that differ."""
 
     cultures: int
     mean: float | None = None
@@ -42,6 +42,8 @@ def estimate(values: Iterable[float]) -> Estimate:
     found = list(values)
     if len(found) < 2:
         return Estimate(len(found), *found)
+    if len(set(found)) == 1:
+        return Estimate(len(found), found[0])
     mean = fmean(found)
     margin = critical_t(len(found) - 1) * stdev(found) / sqrt(len(found))
     return Estimate(len(found), mean, mean - margin, mean + margin)

@@ -16,7 +16,7 @@ import bioloop
 from bioloop.culture.settings import KINDS, CultureSettings
 from bioloop.errors import InputError
 from bioloop.overrides import merge
-from bioloop.session.request import preset_names, resolve
+from bioloop.session.request import PRESETS, preset_names, resolve
 from bioloop.settings import Settings, parse
 from bioloop.studies.scores import Measure
 from bioloop.studies.sweep_index import Arm, Index, Run
@@ -92,7 +92,13 @@ def _checked(typed: dict[str, Any]) -> SweepFile:
 
 
 def _plan(file: SweepFile) -> Plan:
-    conditions, grid = file.conditions or {"": {}}, dict(flattened(file.grid))
+    # Or [conditions.silent] would be DishBrain's Stimulus under another name.
+    named = read_toml(PRESETS / f"{file.preset.strip().lower()}.toml").get("conditions", {})
+    conditions = {
+        name: ({"condition": name} if name in named else {}) | changes
+        for name, changes in (file.conditions or {"": {}}).items()
+    }
+    grid = dict(flattened(file.grid))
     _check_grid(grid, conditions, len(file.cultures))
     points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 

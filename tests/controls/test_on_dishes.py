@@ -93,7 +93,7 @@ def test_a_weakened_site_is_found_and_named():
     done = bioloop.controls(summary.directory, minutes=0, fast=True, seed=1)
     assert done["changed"].verdict == "yes" and f"site {site} to" in done["changed"].sentence
     assert done["carries_signal"].verdict == "not enough data"
-    assert done["carries_signal"].more_minutes == 3
+    assert done["carries_signal"].more_minutes == 6
 
 
 def test_a_dish_without_synapses_is_a_relay():

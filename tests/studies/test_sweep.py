@@ -171,3 +171,9 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
     with pytest.raises(bioloop.InputError, match="not an empty folder"):
         sweep(written(tmp_path, STUDY), out=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["study.toml"]
+
+
+def test_a_condition_named_after_one_of_the_presets_is_that_condition(tmp_path):
+    text = 'preset = "dishbrain"\ncultures = 1\n[conditions.stimulus]\n[conditions.No-Feedback]\n'
+    jobs = read_plan(written(tmp_path, text)).jobs.values()
+    assert [job["settings"]["condition"] for job in jobs] == ["stimulus", "no_feedback"]

@@ -14,7 +14,7 @@ from bioloop.studies.controls.findings import Answers, Finding, Sample
 from bioloop.studies.controls.stored import Interval, Run, Volleys, load_runs
 from bioloop.studies.gathering import REPLAYED, by_treatment
 from bioloop.studies.groups import Member
-from bioloop.studies.methods import counted, own_software, trained_networks
+from bioloop.studies.methods import counted, gave_feedback, own_software, trained_networks
 from bioloop.studies.scores import Measure, usual_measure
 
 Runs = Mapping[Path, Sequence[Run]]
@@ -43,6 +43,7 @@ def answer_for(
     )
     measure = measure or usual_measure([member.scores for member in members])
     found = Contrasts.of(by_culture, measure)
+    frozen = not own and not any(member.facts["updates"] for member in members)
     findings = [
         play.carries_signal(found, any(run.artifacts_leak for run in every)),
         *play.direct_spikes(found),
@@ -50,7 +51,7 @@ def answer_for(
         play.training_matters(found, trained, own),
         *play.stimulus_fixes_action(found),
         _changed(list(by_culture.values())),
-        *_cause(members, runs, frozen=not own and not any(m.facts["updates"] for m in members)),
+        *_cause(members, runs, frozen, gave_feedback(sessions[0].manifest)),
     ]
     caveats = [*_caveats(members, runs), *_design_caveats(members, sessions)]
     controlled = bool(every) or any(member.facts["replayed_feedback"] for member in members)
@@ -92,20 +93,24 @@ def _is_clean(member: Member) -> bool:
     return member.facts["stop_reason"] == "completed" and not member.facts["changed_by_hand"]
 
 
-def _cause(members: Sequence[Member], runs: Runs, frozen: bool) -> Iterator[Finding]:
+def _cause(members: Sequence[Member], runs: Runs, frozen: bool, fed: bool) -> Iterator[Finding]:
     """One test gives the verdict: of play if the software was frozen, and else of the probes."""
     clean = list(filter(_is_clean, members))
     sides = [[m for m in clean if m.facts["replayed_feedback"] == side] for side in (False, True)]
     moved = [_moved(side, runs) for side in sides]
-    if not (frozen and clean):
-        yield change.by_feedback(moved[0], moved[1], "share")
-        return
-    if gain := change.play_gain(sides[0] or sides[1]):
+    if frozen and clean and (gain := change.play_gain(sides[0] or sides[1])):
         yield gain
-    measure = usual_measure([member.scores for member in clean])
-    in_context, replayed = (change.early_and_late(side, measure) for side in sides)
-    yield change.by_play(in_context, replayed, measure)
-    yield from change.moved_by_feedback(*moved)
+    if not fed:
+        yield Finding(
+            3, "changed_by_feedback", "no", "No feedback was given, so it caused nothing."
+        )
+    elif frozen and clean:
+        measure = usual_measure([member.scores for member in clean])
+        in_context, replayed = (change.early_and_late(side, measure) for side in sides)
+        yield change.by_play(in_context, replayed, measure)
+        yield from change.moved_by_feedback(*moved)
+    else:
+        yield change.by_feedback(moved[0], moved[1], "share")
 
 
 def _moved(members: Sequence[Member], runs: Runs) -> dict[str, float]:

@@ -13,6 +13,7 @@ from bioloop.calibration.trials import Floats
 from bioloop.record.manifest import MANIFEST
 from bioloop.record.session import Session, wiring_from
 from bioloop.rig.wiring import Wiring
+from bioloop.storage import home
 from bioloop.studies.controls.probes import trials_in
 from bioloop.studies.controls.stored import Change, Interval
 from bioloop.studies.methods import counted
@@ -72,8 +73,11 @@ def _probes_before(session: Session) -> Session:
             "this dish was not probed before the session; a culture with an id and a calibration "
             "of its own is, by its drift check"
         )
-    if record := _record_at(named[0]):
-        return record
+    # BIOLOOP_HOME may have moved since, and a sweep keeps each calibration inside its run.
+    moved = home() / "sessions" / Path(named[0]).name
+    for path in (named[0], moved, session.directory / "calibration"):
+        if record := _record_at(path):
+            return record
     raise Incomparable(f"the probes from before the session are no longer in {named[0]}")
 
 

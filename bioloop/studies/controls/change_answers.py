@@ -30,6 +30,8 @@ SMALLEST_GAINS = {RALLY: 0.3, "hit_rate": 0.1}
 # Above this share of balls, rallies are too long to count in.
 MOST_HIT = 0.8
 PIECES = 8
+# It takes this many unchanged cultures to show that most do not change.
+FEWEST_UNCHANGED = 6
 
 
 def has_changed(run: Run) -> bool:
@@ -97,6 +99,10 @@ def many_changed(runs: Sequence[Run]) -> Finding:
     )
     if share.low > ALPHA:
         return Finding(3, "changed", "yes", f"Cultures changed. {figures}", **sized("share", share))
+    if share.high > 0.5:
+        more = max(FEWEST_UNCHANGED - len(runs), changed * FEWEST_UNCHANGED)
+        sentence = f"Not enough data. {figures} About {counted(more, 'more culture')} should tell."
+        return Finding(3, "changed", UNKNOWN, sentence, **sized("share", share), more_cultures=more)
     sentence = f"No change in the group is shown. {figures}"
     return Finding(3, "changed", "no", sentence, **sized("share", share))
 
@@ -149,7 +155,7 @@ def play_gain(members: Sequence[Member]) -> Finding | None:
         return None
     gain, ((_, first), (start, end)) = sample.interval, scores.periods
     sentence = (
-        f"With the software frozen, the {_NAMES[unit]} moved by {in_words(gain, unit)} from the "
+        f"With the software frozen, {_NAMES[unit]} moved by {in_words(gain, unit)} from the "
         f"first {first:.3g} minutes to the last {end - start:.3g}. Drift, fatigue and a decoder's "
         "running mean move it too."
     )

@@ -18,6 +18,8 @@ from bioloop.studies.scores import Floats, Measure
 Round = Mapping[str, Block]
 # A loss smaller than this is of no interest: in share of balls, or as a share of another score.
 SMALLEST_HIT_RATE, SMALLEST_SHARE = 0.1, 0.2
+# Asked for where an arm has not been played. It is enough for a large loss.
+FIRST_UNITS = 6
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Contrasts:
             if len(found := [one.by_arm[arm] for one in cultures if arm in one.by_arm]) > 1:
                 means = fmean(c.intact for c in found), fmean(c.altered for c in found)
                 losses = [contrast.loss.mean for contrast in found]
-                by_arm[arm] = Contrast(*means, Sample.of(losses, found[0].loss.bounds))
+                # Cultures may agree by luck, but differ at least by each one's own error.
+                least_variance = fmean(c.loss.spread**2 / c.loss.units for c in found)
+                loss = Sample.of(losses, found[0].loss.bounds, least_variance)
+                by_arm[arm] = Contrast(*means, loss)
         told = [(one.foretold.mean, one.guessed) for one in cultures if one.foretold]
         if len(told) < 2:
             return cls(measure, by_arm, None, 0, None)
@@ -88,14 +93,18 @@ class Contrasts:
         units = max(
             found.loss.more_units(max(found.loss.mean, self.smallest(arm)))
             if (found := self.by_arm.get(arm))
-            else FEWEST_ROUNDS
+            else FIRST_UNITS
             for arm in arms
         )
         if self.block_minutes is None:
             return f"About {counted(units, 'more culture')} should tell.", {"more_cultures": units}
         block_minutes = self.block_minutes or BLOCK_S / 60
-        minutes = int(np.ceil(max(units, FEWEST_ROUNDS) * (len(arms) + 1) * block_minutes))
-        words = f"About {counted(minutes, 'more minute')} with --arms {','.join(arms)} should tell."
+        minutes = int(
+            np.ceil(round(max(units, FEWEST_ROUNDS) * (len(arms) + 1) * block_minutes, 6))
+        )
+        options = f"--arms {','.join(arms)}"
+        options += f" --block-s {60 * block_minutes:.3g}" * (round(60 * block_minutes) != BLOCK_S)
+        words = f"About {counted(minutes, 'more minute')} with {options} should tell."
         if minutes > Limits.daily_minutes:
             words += " That is over a day's limit, so a group of cultures is the better way."
         return words, {"more_minutes": minutes}
@@ -122,7 +131,7 @@ def _rounds(runs: Sequence[Run]) -> list[Round]:
 
 def _parts(blocks: Sequence[Block], measure: Measure) -> Floats:
     """Each block's numerator, and then each one's denominator."""
-    parts = {
+    parts: dict[Measure, list[tuple[float, float]]] = {
         "hit_rate": [(block.hits, block.hits + block.misses) for block in blocks],
         "mean_score": [(block.score, block.episodes) for block in blocks],
         "reward_per_min": [(block.reward, block.minutes) for block in blocks],

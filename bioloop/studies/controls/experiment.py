@@ -129,8 +129,12 @@ def _request(session: Session, options: Options, minutes: float) -> Request:
     stored = session.manifest["settings"]
     if options.array and not stored["culture"]:
         raise InputError(f"{session.directory} has no culture id, so it can use no other array")
-    changes = {"minutes": minutes, "frozen": True, "drift_check": False, "start_from": None}
-    changes |= {"feedback": {"enabled": False}, "array": options.array or stored["array"]}
+    changes: dict[str, Any] = {"minutes": minutes, "frozen": True, "drift_check": False}
+    changes |= {
+        "start_from": None,
+        "feedback": {"enabled": False},
+        "array": options.array or stored["array"],
+    }
     settings = parse(SessionSettings, stored | changes)
     own = replace(options.own, feedback=None)
     own.check(settings)

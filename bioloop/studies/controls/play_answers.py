@@ -88,7 +88,8 @@ def mere_relay(volleys: Volleys | None, cultures: int | None) -> Finding:
         return Finding(1, name, "no", f"No response to pulses is shown. {figures}", **size)
     if late.effect > NETWORK_MARGINS * (margin := late.effect - late.low):
         return Finding(1, name, "no", f"The network answers through synapses. {figures}", **size)
-    if volleys.bursts:
+    # A wide interval across a few cultures may hide an answer that each of them shows.
+    if volleys.bursts and not (cultures and late.high >= ceiling):
         sentence = (
             "Network bursts show working synapses, but no answer to pulses through them is "
             f"shown. {figures}"

@@ -83,8 +83,8 @@ def trials_in(record: Session, stage: str = TWIN_PROBES) -> Trials | None:
     wiring, table = wiring_from(record.manifest["wiring"]), record.pulses
     columns = (table[name].to_pylist() for name in ("electrode", "amplitude_ua"))
     pulses = [
-        biphasic(*pulse, wiring.phase_us, Purpose.PROBE)
-        for pulse in zip(microseconds(table).tolist(), *columns, strict=True)
+        biphasic(time_us, site, amplitude_ua, wiring.phase_us, Purpose.PROBE)
+        for time_us, site, amplitude_ua in zip(microseconds(table).tolist(), *columns, strict=True)
     ]
     lost_us = microseconds(record.events_of("lost")).tolist()
     doubtful_us = microseconds(table)[~table["confirmed"].to_numpy()].tolist()
@@ -95,9 +95,11 @@ def trials_in(record: Session, stage: str = TWIN_PROBES) -> Trials | None:
 
 
 def measure_volleys(trials: Trials, wiring: Wiring) -> Volleys | None:
-    gap, pulsed = _volley_gap_us(trials.slot_us) // trials.slot_us, trials.pulsed.any(1)
+    gap, pulsed = _volley_gap_us(trials.slot_us) // trials.slot_us, np.array(trials.pulsed.any(1))
     chances = np.arange(gap + pulsed.argmax() % gap, len(pulsed) - gap, gap)
     chances = chances[[trials.known[slot - gap // 2 : slot + gap // 2].all() for slot in chances]]
+    if not len(chances):
+        return None
     read = np.isin(trials.electrodes, wiring.readout)
     times_us = np.sort((trials.slots * trials.slot_us + trials.latencies_us)[read])
 
