@@ -33,16 +33,20 @@ ECHO_US, ECHO_ELECTRODE = 4_000, 20
 class Metronome:
     """One electrode fires every millisecond, and another 4 ms after each pulse."""
 
-    def __init__(self):
+    def __init__(self, beat_us=BEAT_US):
         self.now_us = 0
+        self.beats_us = {BEAT_ELECTRODE: beat_us}
         self.pulses = []
         self._echoes_us = []
 
     def advance(self, until_us, pulses):
         self.pulses += pulses
         self._echoes_us += [pulse.time_us + ECHO_US for pulse in pulses]
-        beats = range(self.now_us + -self.now_us % BEAT_US, until_us, BEAT_US)
-        spikes = [(time_us, BEAT_ELECTRODE) for time_us in beats]
+        spikes = [
+            (time_us, electrode)
+            for electrode, beat_us in self.beats_us.items()
+            for time_us in range(self.now_us + -self.now_us % beat_us, until_us, beat_us)
+        ]
         spikes += [(time_us, ECHO_ELECTRODE) for time_us in self._echoes_us if time_us < until_us]
         self._echoes_us = [time_us for time_us in self._echoes_us if time_us >= until_us]
         self.now_us = until_us

@@ -123,7 +123,8 @@ class RemoteDriver(Driver):
 
     def arm(self, shapes: Sequence[Pulse]) -> None:
         """It is asked again meanwhile, and answers at once for what it already holds."""
-        self._insist(Kind.ARM, lambda ack: messages.pack_arm(ack, shapes), ARM_WAIT_US)
+        report = self._insist(Kind.ARM, lambda ack: messages.pack_arm(ack, shapes), ARM_WAIT_US)
+        self._read_until_us = report.sent_us
         self._unsettled.clear()
 
     def bin_on_device(self, grid: SlotGrid, readout: Sequence[int]) -> None:

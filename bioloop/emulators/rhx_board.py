@@ -125,9 +125,9 @@ class Board:
             if (channel := self._channels.get(electrode)) in spiking:
                 sample = (max(first, self._sample(time_us)) + self.counter_offset) % 2**32
                 recent = self.bench.delivered[-1].time_us if self.bench.delivered else -_ARTIFACT_US
-                kind = 0x80 if 0 <= time_us - recent < _ARTIFACT_US else 0x01
+                spike_id = 0x80 if 0 <= time_us - recent < _ARTIFACT_US else 0x01
                 name = str(channel).upper().encode()
-                spikes.append(struct.pack("<I5sIB", 0x3AE2710F, name, sample, kind))
+                spikes.append(struct.pack("<I5sIB", 0x3AE2710F, name, sample, spike_id))
         return struct.pack("<I", 0x2EF07A08) + frames.tobytes(), b"".join(spikes)
 
     def _pulse(self, channel: str, sequencer: Sequencer, onset: int) -> None:

@@ -5,7 +5,6 @@ import random
 import select
 import tty
 from contextlib import suppress
-from itertools import zip_longest
 
 import numpy as np
 
@@ -78,7 +77,7 @@ class StimJimRig:
         os.close(self._slave)
 
     def _pulse(self, time_us: int, output: int, stages: Stages) -> None:
-        for first, second in zip_longest(stages[::2], stages[1::2], fillvalue=(0.0, 0)):
+        for first, second in zip(stages[::2], [*stages[1::2], (0.0, 0)], strict=False):
             if first[0] or second[0]:
                 site = self._electrodes[output]
                 self.bench.pulse(Pulse(time_us, site, *first, *second, Purpose.PROBE))

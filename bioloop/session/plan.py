@@ -159,7 +159,7 @@ def _fastest_feedback_hz(feedback: FeedbackSettings, limit_hz: float) -> float:
 
 
 def _check_named_electrodes(settings: SessionSettings) -> None:
-    named = [
+    named: list[tuple[str, tuple[int, ...], str]] = [
         (f"feedback.{name}.{key}", getattr(signal, key) or (), settings.feedback.sites)
         for name, signal in settings.feedback.signals().items()
         for key in ("electrodes", "followers")

@@ -161,15 +161,13 @@ class RigDriver(Driver):
 
     def _run(self) -> None:
         wake_promptly()
+        bell = self._bell.fileno()
         descriptors = [*self._feed.source.descriptors(), *self._stimulator.descriptors()]
         try:
             while self._thread:
                 with self._news:
                     wait_us = self._step()
-                if (
-                    self._bell
-                    in select.select([self._bell, *descriptors], [], [], wait_us / 1e6)[0]
-                ):
+                if bell in select.select([bell, *descriptors], [], [], wait_us / 1e6)[0]:
                     self._bell.recv(4096)
         except Exception as error:  # Whatever ends this thread must reach the loop.
             with self._news:

@@ -82,7 +82,8 @@ class StimJimRig(Rig):
 
 def read_rig(path: Path, overrides: Mapping[str, Any]) -> tuple[IntanRig | StimJimRig, Geometry]:
     values = merge(read_toml(path), overrides)
-    require_version(values.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    if type(version := values.get("format_version")) is int:
+        require_version(version, FORMAT_VERSION, path)
     try:
         rig = parse(_kind(values), values)
         geometry = _geometry(rig.electrodes, path.parent)

@@ -4,12 +4,13 @@ Each of RHX's eight trigger keys is given one electrode and one stored pulse. St
 while the controller is stopped, so no amplitude changes during a run.
 """
 
+import logging
 import math
 import select
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from bioloop.arrays.rigs.file import IntanSettings
 from bioloop.arrays.rigs.intan_commands import Commands, connect, read_waiting
@@ -48,12 +49,12 @@ _BIPHASIC = {
 
 class Intan:
     if_silent = "RHX has stopped running"
-    markers = ((MARKER, "RHX does not act on triggers; close it and start it again"),) * 2
 
     def __init__(
         self, settings: IntanSettings, electrodes: Mapping[str, int], emulator: str | None
     ) -> None:
         self._settings, self._electrodes = settings, electrodes
+        self.markers = [(MARKER, "RHX does not act on triggers; close it and start it again")] * 2
         self._channels = {number: name for name, number in electrodes.items()}
         self._marker = f"digital-out-{settings.marker_output:02}"
         self._stored: dict[int, tuple[float, ...]] = {}
@@ -159,7 +160,8 @@ class Intan:
         commands.do(f"execute manualstimtriggeroff f{key}" for key in range(1, KEYS + 1))
         self._upload([""])
         if missing := [name for name in self._electrodes if name not in amplifiers]:
-            have = [f"{port}-000 to {port}-{n - 1:03}".upper() for port, n in counts.items() if n]
+            ports = {port.upper(): count for port, count in counts.items() if count}
+            have = [f"{port}-000 to {port}-{count - 1:03}" for port, count in ports.items()]
             raise InputError(
                 f"electrodes.channels holds {missing[0].upper()!r}, and RHX has "
                 f"{', '.join(have) or 'no headstage'}"
@@ -245,9 +247,11 @@ class Intan:
 
     def _leave(self) -> None:
         """With no pulse left stored, a key pressed in RHX later does nothing."""
-        with suppress(Fault, OSError):  # The session has already been told why.
+        try:
             self._stop()
             self._store({})
+        except (Fault, OSError) as error:  # Raising it would hide the session's own result.
+            logging.getLogger(__name__).warning("RHX may still hold stored pulses: %s", error)
 
 
 def _settings_for(shape: Pulse, key: int) -> dict[str, object]:

@@ -13,6 +13,8 @@ from bioloop.protocol.messages import printable
 # RHX parses each read alone, so a write must fit one TCP segment.
 MAX_WRITE_BYTES = 1200
 MAX_ANSWER_BYTES = 1 << 16
+# RHX redraws its window for each setting that changes.
+SETTING_PATIENCE_S = 15
 # Its answer marks the end of each exchange.
 _LAST = "get uploadinprogress;"
 _LAST_ANSWER = re.compile(r"Return: UploadInProgress (True|False)$")
@@ -60,7 +62,7 @@ class Commands:
             writes[-1] += f"{command};"
         return "".join(self._exchange(write, patience_s) for write in writes)
 
-    def do(self, commands: Iterable[str], patience_s: float = PATIENCE_S) -> None:
+    def do(self, commands: Iterable[str], patience_s: float = SETTING_PATIENCE_S) -> None:
         if said := self.ask(commands, patience_s):
             raise Fault(f"RHX said: {printable(said)}")
 

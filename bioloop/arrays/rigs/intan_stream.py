@@ -88,7 +88,9 @@ class Stream:
 
     def _unwrapped(self, sample: Count) -> Count:
         """The counter has 32 bits, which last 40 hours."""
-        return self._next_sample + (sample - self._next_sample + _WRAP // 2) % _WRAP - _WRAP // 2
+        earliest = self._next_sample - _WRAP // 2
+        unwrapped: Count = earliest + (sample - earliest) % _WRAP
+        return unwrapped
 
     def _us(self, sample: int) -> int:
         return sample * 1_000_000 // self._rate_hz

@@ -52,7 +52,7 @@ class Source(Protocol):
 class Stimulator(Protocol):
     capabilities: Capabilities
     limits: Limits
-    markers: Sequence[tuple[int, str]]
+    markers: list[tuple[int, str]]
     """For each kind of marker, the electrode that its mark names, and why it might not come."""
 
     def descriptors(self) -> list[int]: ...

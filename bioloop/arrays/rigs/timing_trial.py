@@ -12,9 +12,9 @@ from bioloop.errors import Fault, InputError
 from bioloop.rig.driver import Capabilities
 
 SETTLE_US = 200_000
-MARKERS = 16
-# Longer than any stimulator stays busy, and out of step with any source's blocks.
-SPACING_US = 9_100
+MARKERS = 10
+# After the last mark arrived, so that a marker is not sent just as a block is being written.
+SPACING_US = 2_100
 _NAP_S = 0.002
 
 
@@ -48,7 +48,9 @@ class TimingTrial:
         """Listen until the clock has seen a block that was not held up."""
         while not self._feed.flowing:
             self._step()
-        self._listen(SETTLE_US)
+        settled_us = self._feed.until_us + SETTLE_US
+        while self._feed.until_us < settled_us:
+            self._step()
 
     def run(self) -> Measured:
         self.settle()
@@ -70,11 +72,8 @@ class TimingTrial:
         """When it was sent, on the host's clock, and when it showed."""
         feed, host_us = self._feed, self._clock.host.now_us
         electrode, advice = self._stimulator.markers[kind]
-        self._listen(SPACING_US)
-        while True:
-            sent_us = host_us()
-            if self._stimulator.mark(kind):
-                break
+        earliest_us = host_us() + SPACING_US
+        while (sent_us := host_us()) < earliest_us or not self._stimulator.mark(kind):
             self._step()
         give_up_us = feed.complete_us + PATIENCE_S * 1e6
         while not feed.marks and feed.complete_us < give_up_us:
@@ -82,11 +81,6 @@ class TimingTrial:
         if [marked for _, marked in feed.marks] != [electrode]:
             raise Fault(f"a marker did not show in the recording as it should: {advice}")
         return sent_us, feed.marks.pop()[0]
-
-    def _listen(self, duration_us: int) -> None:
-        until_us = self._feed.until_us + duration_us
-        while self._feed.until_us < until_us:
-            self._step()
 
     def _step(self) -> None:
         feed, complete_us = self._feed, self._feed.complete_us

@@ -4,24 +4,34 @@ import typer
 
 from bioloop.cli.output import JsonOption, console, finish
 from bioloop.errors import InputError
+from bioloop.running import Stoppable, StopRequest
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from bioloop.rig.array import Array
 
 MAX_SECONDS = 600
 
 
 def command(
     array: Annotated[str, typer.Option(metavar="SPEC", help="The array to check.")],
-    seconds: Annotated[float, typer.Option(help="How long to listen for noise.")] = 5.0,
+    seconds: Annotated[float, typer.Option(help="How long to listen, or to pulse.")] = 5.0,
     fast: Annotated[bool, typer.Option("--fast", help="For an array in virtual time.")] = False,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="driver.KEY=VALUE", help="A setting of the driver."),
     ] = None,
+    dummy_load: Annotated[
+        int | None,
+        typer.Option(
+            metavar="ELECTRODE",
+            help="Say that NO cells are connected, and pulse a resistor in this electrode's place.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure an array and its link, without stimulating."""
+    """Measure an array and its link, without stimulating; or pulse a dummy load."""
     from bioloop.device.checkup import Checkup
     from bioloop.device.serving import group_settings
     from bioloop.loop.pacer import default_lead_us
@@ -30,6 +40,13 @@ def command(
     if not 0.1 <= seconds <= MAX_SECONDS:
         raise InputError(f"--seconds is {seconds:g}; allowed: 0.1 to {MAX_SECONDS}")
     options = group_settings(settings or (), ["driver"])["driver"]
+    if dummy_load is not None:
+        with (
+            StopRequest() as stop,
+            Stoppable(),
+            open_array(array, fast=fast, options=options) as opened,
+        ):
+            return _pulse(opened, dummy_load, seconds, stop, as_json)
     with (
         console().status("Opening the array") as status,
         open_array(array, fast=fast, options=options) as opened,
@@ -41,7 +58,24 @@ def command(
         status.stop()
         console().print("Timing the round trip and tick rates")
         result |= {"round_trip_us": checkup.round_trip_us()} | checkup.tick_rates()
-    finish(result, as_json, lambda out: _show(result, out))
+    return finish(result, as_json, lambda out: _show(result, out))
+
+
+def _pulse(
+    array: "Array", electrode: int, seconds: float, stop: StopRequest, as_json: bool
+) -> None:
+    from bioloop.device.bench_pulses import PERIOD_US, bench_pulse, send_bench_pulses
+
+    pulse = bench_pulse(array, electrode)
+    console().print(
+        f"Pulsing electrode {electrode} at {1e6 / PERIOD_US:g} Hz for {seconds:g} s. "
+        f"Across 100 kΩ, expect {100 * pulse.first_ua:g} mV for {pulse.first_us} µs, then "
+        f"+{100 * pulse.second_ua:g} mV for {pulse.second_us} µs.",
+        soft_wrap=True,
+    )
+    result = send_bench_pulses(array, pulse, seconds, stop.requested)
+    tally = "{confirmed} pulses confirmed, {only_sent} only sent, {late} late".format(**result)
+    finish(result, as_json, lambda out: out.print("\n".join([tally, *result["notices"]])))
 
 
 def _show(result: dict[str, Any], out: "Console") -> None:
@@ -68,7 +102,7 @@ def _show(result: dict[str, Any], out: "Console") -> None:
         f"worst {trip['max']:.0f}",
         "At rest": f"median {noise['median_rate_hz']:g} spikes/s per electrode over "
         f"{noise['seconds']:g} s; lost windows: {noise['lost_windows']}",
-        "Noisy": listed(noise["noisy_electrodes"]),
+        "Very active or noisy": listed(noise["noisy_electrodes"]),
         "No spike heard": listed(noise["silent_electrodes"]),
         "Highest tick rate": rate,
     }
