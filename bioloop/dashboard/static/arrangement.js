@@ -13,11 +13,14 @@ export function arrange(columns, width, height) {
   const wishes = columns.map((column) => wish(column, tall, width, alone));
   const gaps = columns.slice(0, -1).map(({ by }) => (by === "culture" ? 1.25 : 1));
   const total = (values) => values.reduce((a, b) => a + b, 0);
-  const squeeze = Math.min(1, (0.72 * width) / total(wishes));
-  const gap = (width - squeeze * total(wishes)) / total(gaps);
+  // The outputs keep their room, which their labels need.
+  const [outputs] = wishes.splice(-1);
+  const squeeze = clamp((0.75 * width - outputs) / total(wishes), 0.2, 1);
+  const widths = [...wishes.map((wished) => squeeze * wished), outputs];
+  const gap = (width - total(widths)) / total(gaps);
   let left = 0;
   return columns.map((column, index) => {
-    const box = { left, top: TOP_PX, width: squeeze * wishes[index], height: tall };
+    const box = { left, top: TOP_PX, width: widths[index], height: tall };
     left += box.width + gap * gaps[index];
     return column.kind === "image" ? pixels(column, box) : circles(column, box);
   });
@@ -25,7 +28,7 @@ export function arrange(columns, width, height) {
 
 function wish({ kind, size, shape, labels }, tall, width, alone) {
   if (kind === "image") return Math.min((tall * shape[1]) / shape[0], width * (alone ? 0.4 : 0.2));
-  if (kind === "outputs") return size > FEW_OUTPUTS ? 210 : 150;
+  if (kind === "outputs") return size > FEW_OUTPUTS ? 210 : 146;
   if (labels) return kind === "electrodes" ? 84 : 104;
   const pitch = alone ? 21 : 15;
   return Math.max(30, pitch * Math.ceil((size * pitch) / tall));
@@ -33,8 +36,16 @@ function wish({ kind, size, shape, labels }, tall, width, alone) {
 
 function pixels({ shape: [rows, columns], size }, room) {
   const { scale, left, top } = fit(columns, rows, room.width, room.height);
-  const box = { left: room.left + left, top: room.top + top, width: scale * columns, height: scale * rows };
-  const xs = Float32Array.from({ length: size }, (_, at) => box.left + scale * ((at % columns) + 0.5));
+  const box = {
+    left: room.left + left,
+    top: room.top + top,
+    width: scale * columns,
+    height: scale * rows,
+  };
+  const xs = Float32Array.from(
+    { length: size },
+    (_, at) => box.left + scale * ((at % columns) + 0.5),
+  );
   const ys = Float32Array.from(xs, (_, at) => box.top + scale * (Math.floor(at / columns) + 0.5));
   return { box, xs, ys, radius: scale / 2 };
 }
@@ -42,7 +53,10 @@ function pixels({ shape: [rows, columns], size }, room) {
 function circles({ kind, size, labels }, box) {
   const files = labels ? 1 : clamp(Math.round(Math.sqrt((size * box.width) / box.height)), 1, size);
   const rows = Math.ceil(size / files);
-  const pitch = Math.min(box.height / (rows + (files > 1 ? 0.5 : 0)), kind === "outputs" ? 150 : 76);
+  const pitch = Math.min(
+    box.height / (rows + (files > 1 ? 0.5 : 0)),
+    kind === "outputs" ? 150 : 76,
+  );
   const largest = { outputs: 24, electrodes: 17 }[kind] ?? 11;
   const radius = Math.min(largest, 0.4 * pitch, (0.42 * box.width) / files);
   const top = box.top + (box.height - pitch * (rows + (files > 1 ? 0.5 : 0))) / 2;

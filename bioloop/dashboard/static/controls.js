@@ -10,7 +10,8 @@ let unsaved = null;
 
 export function showControls({ setup, status, view }, level) {
   const reachable = connection.open && !status?.closed;
-  const obeys = reachable && level !== "stale" && setup?.mode !== "replay" && !status?.ended && setup;
+  const obeys =
+    reachable && level !== "stale" && setup?.mode !== "replay" && !status?.ended && setup;
   stop.disabled = !reachable;
   setText(stop, setup?.mode === "replay" ? "Close" : "Stop");
   pause.disabled = byId("save").disabled = !obeys;

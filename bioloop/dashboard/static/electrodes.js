@@ -1,6 +1,17 @@
 // The array from above: each electrode's firing, and the pulses on those that stimulate.
 
-import { byId, clamp, disc, fit, number, placeholder, setText, sheet, theme, write } from "./tools.js";
+import {
+  byId,
+  clamp,
+  disc,
+  fit,
+  number,
+  placeholder,
+  setText,
+  sheet,
+  theme,
+  write,
+} from "./tools.js";
 
 const FULL_HZ = 60;
 const LABELS_FROM_PX = 26;
@@ -72,7 +83,11 @@ function pad(pen, x, y, half, angle, colour, rateHz) {
   pen.rotate(angle);
   pen.beginPath();
   pen.roundRect(-half, -half, 2 * half, 2 * half, half / 4);
-  Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: Math.min(1.5, half / 4) });
+  Object.assign(pen, {
+    strokeStyle: colour,
+    fillStyle: colour,
+    lineWidth: Math.min(1.5, half / 4),
+  });
   pen.stroke();
   pen.globalAlpha = 0.7 * Math.sqrt(clamp(rateHz / 40));
   pen.fill();

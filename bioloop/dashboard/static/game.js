@@ -1,6 +1,17 @@
 // The game: Pong from its shapes, and any other from its picture, text or numbers.
 
-import { byId, clamp, fit, number, placeholder, rule, setText, sheet, theme, write } from "./tools.js";
+import {
+  byId,
+  clamp,
+  fit,
+  number,
+  placeholder,
+  rule,
+  setText,
+  sheet,
+  theme,
+  write,
+} from "./tools.js";
 
 const SMOOTH_FROM_S = 0.04;
 const LONGEST_GLIDE_S = 0.25;
@@ -42,9 +53,12 @@ function glided(game) {
     Object.assign(glide, { from: glide.to, to: game, startMs: performance.now() });
     glide.durationMs = smooth ? 1000 * stepS : 0;
   }
-  glide.share = glide.durationMs ? clamp((performance.now() - glide.startMs) / glide.durationMs) : 1;
+  glide.share = glide.durationMs
+    ? clamp((performance.now() - glide.startMs) / glide.durationMs)
+    : 1;
   const between = (to, from) => to + (1 - glide.share) * ((from ?? to) - to);
-  return (name) => game.scene[name]?.map((to, axis) => between(to, glide.from?.scene[name]?.[axis]));
+  return (name) =>
+    game.scene[name]?.map((to, axis) => between(to, glide.from?.scene[name]?.[axis]));
 }
 
 function drawPong({ pen, width, height }, game, setup) {

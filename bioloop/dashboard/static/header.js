@@ -46,7 +46,11 @@ function standing({ setup, status, view, game }) {
   }
   if (view?.alarms?.length) return ["alarm", "▲ Alarm", view.alarms.join(" · ")];
   if (view?.paused) {
-    return ["caution", "❚❚ Paused", setup.mode === "exhibit" ? "" : "No pulses are sent. Recording goes on."];
+    return [
+      "caution",
+      "❚❚ Paused",
+      setup.mode === "exhibit" ? "" : "No pulses are sent. Recording goes on.",
+    ];
   }
   if (setup?.mode === "replay") {
     const checking = `Running it again: ${percent(status.stage?.[1] ?? 0)}`;
@@ -76,10 +80,10 @@ function showIdentity({ setup, view }) {
   mark.hidden = false;
   mark.classList.toggle("live", setup.simulated === false);
   if (setup.mode === "exhibit") {
-    const wins = view ? ` · games won ${view.wins.join(" : ")}` : "";
+    const wins = view ? ` · won ${view.wins.join(" : ")}` : "";
     setText(mark, "NO CULTURE");
     setText(byId("culture"), setup.players.join(" against "));
-    setText(byId("array"), `Pong, ${setup.games} to play${wins}`);
+    setText(byId("array"), `Pong · ${setup.games} game${setup.games > 1 ? "s" : ""}${wins}`);
     return;
   }
   const replay = setup.mode === "replay" ? "REPLAY · " : "";

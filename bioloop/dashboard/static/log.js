@@ -9,7 +9,8 @@ const WORDS = {
   resume: () => "Resumed",
   stop: () => "Stopped from the page",
   strength: (detail) => `Strength set to ${percent(Number(detail))} of the plan`,
-  paddle: (detail) => (detail === "released" ? "The paddle was given back" : "A person took the paddle"),
+  paddle: (detail) =>
+    detail === "released" ? "The paddle was given back" : "A person took the paddle",
   physics: (detail) =>
     Object.entries(JSON.parse(detail))
       .map(([name, value]) => `${PHYSICS[name][0]} set to ${value}`)

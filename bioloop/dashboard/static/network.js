@@ -8,7 +8,10 @@ import { drawActive, drawResting, readLayers, shownOf } from "./wires.js";
 
 const ROW_PX = 11;
 const BOLD = `600 11px ${theme.sans}`;
-const [WHITE, BLUE] = [[255, 255, 255], [86, 180, 233]];
+const [WHITE, BLUE] = [
+  [255, 255, 255],
+  [86, 180, 233],
+];
 const [back, front] = ["wires", "neurons"].map(byId);
 const [weightSlider, activeSlider] = ["weight-threshold", "active-threshold"].map(byId);
 const scratch = element("canvas");
@@ -30,11 +33,20 @@ export function drawNetwork({ setup, diagram, activations }) {
     drawn.key = lit = "";
     sheet(back);
     byId("outputs").replaceChildren();
-    return placeholder(sheet(front), absent ? "There is no network to show here" : "Waiting for the network");
+    return placeholder(
+      sheet(front),
+      absent ? "There is no network to show here" : "Waiting for the network",
+    );
   }
   const key = [diagram.key, front.clientWidth, front.clientHeight, weightSlider.value].join();
   if (key !== drawn.key) drawRest(diagram, key);
-  const showing = [key, activeSlider.value, pointer, activations.action, activations.columns].join();
+  const showing = [
+    key,
+    activeSlider.value,
+    pointer,
+    activations.action,
+    activations.columns,
+  ].join();
   if (showing === lit) return;
   lit = showing;
 
@@ -66,14 +78,16 @@ function drawRest(diagram, key) {
     const { box, xs, ys, radius, pitch } = places[index];
     const x = column.labels ? xs[0] : box.left + box.width / 2;
     const size = column.shape ? `${column.shape[1]} × ${column.shape[0]}` : column.size;
-    write(pen, column.title, Math.max(x, 26), 9, { align: "center", colour: theme.text, font: BOLD });
+    write(pen, column.title, Math.max(x, 26), 9, {
+      align: "center",
+      colour: theme.text,
+      font: BOLD,
+    });
     write(pen, size, Math.max(x, 26), 24, { align: "center" });
-    if (column.kind === "image") {
-      pen.fillStyle = theme.field;
-      pen.fillRect(box.left, box.top, box.width, box.height);
-    }
     if (column.kind === "units" && pitch > ROW_PX) {
-      column.labels?.forEach((label, at) => write(pen, label, xs[at] - radius - 7, ys[at], { align: "right" }));
+      column.labels?.forEach((label, at) =>
+        write(pen, label, xs[at] - radius - 7, ys[at], { align: "right" }),
+      );
     }
     if (column.by) drawPassage(pen, column.by, box, places[index + 1].box);
   });
@@ -82,9 +96,17 @@ function drawRest(diagram, key) {
     const [from, to] = [places[layer.into - 1], places[layer.into]];
     const middle = (Math.max(...from.xs.slice(0, 1000)) + to.xs[0]) / 2;
     const least = counts[index] && `|w| ≥ ${number(Math.abs(layer.weights[counts[index] - 1]))}`;
-    if (least) write(pen, least, middle, height - 6, { align: "center", font: `10px ${theme.sans}` });
+    if (least)
+      write(pen, least, middle, height - 6, { align: "center", font: `10px ${theme.sans}` });
   });
-  const [shown, all] = [counts, layers.map(({ of }) => of)].map((list) => list.reduce((a, b) => a + b, 0));
+  // Over the lines at rest, which would otherwise hide the picture.
+  Object.assign(pen, { fillStyle: theme.field, globalAlpha: 0.8 });
+  for (const { box } of places.filter((_, index) => diagram.columns[index].kind === "image")) {
+    pen.fillRect(box.left, box.top, box.width, box.height);
+  }
+  const [shown, all] = [counts, layers.map(({ of }) => of)].map((list) =>
+    list.reduce((a, b) => a + b, 0),
+  );
   setText(byId("weights-shown"), `strongest ${number(shown)} of ${number(all)}`);
   setText(byId("network-title"), diagram.title);
 }
@@ -124,7 +146,8 @@ function drawImage(pen, { shape: [rows, columns] }, { box }, values) {
 }
 
 function drawNeurons(pen, { kind }, { xs, ys, radius }, values, activeFrom) {
-  const full = kind === "outputs" ? 1 : values.reduce((most, value) => Math.max(most, Math.abs(value)), 1e-9);
+  const full =
+    kind === "outputs" ? 1 : values.reduce((most, value) => Math.max(most, Math.abs(value)), 1e-9);
   values.forEach((value, at) => {
     disc(pen, xs[at], ys[at], radius, theme.line);
     if (kind !== "outputs" && Math.abs(value) < activeFrom) return;
@@ -153,19 +176,26 @@ function labelOutputs({ labels, size }, { xs, ys, radius, pitch }, shares, actio
   for (const at of [action, ...[...shares.keys()].sort((a, b) => shares[b] - shares[a])]) {
     if (labelled.every((other) => Math.abs(other - at) * pitch >= ROW_PX)) labelled.push(at);
   }
-  const items = labelled.sort((a, b) => a - b).map((at) => {
-    const parts = [element("span", {}, labels[at]), element("output", {}, percent(shares[at], 2))];
-    const item = element("li", { className: at === action ? "chosen" : "" }, ...parts);
-    Object.assign(item.style, { left: `${xs[at] + radius + 9}px`, top: `${ys[at]}px` });
-    return item;
-  });
+  const items = labelled
+    .sort((a, b) => a - b)
+    .map((at) => {
+      const parts = [
+        element("span", {}, labels[at]),
+        element("output", {}, percent(shares[at], 2)),
+      ];
+      const item = element("li", { className: at === action ? "chosen" : "" }, ...parts);
+      Object.assign(item.style, { left: `${xs[at] + radius + 9}px`, top: `${ys[at]}px` });
+      return item;
+    });
   list.className = size > FEW_OUTPUTS ? "" : "few";
   list.replaceChildren(...items);
 }
 
 function inspect(columns) {
   for (const [index, { xs, ys, radius }] of pointer ? drawn.places.entries() : []) {
-    const at = xs.findIndex((x, n) => Math.hypot(x - pointer[0], ys[n] - pointer[1]) <= 1.15 * radius);
+    const at = xs.findIndex(
+      (x, n) => Math.hypot(x - pointer[0], ys[n] - pointer[1]) <= 1.15 * radius,
+    );
     if (at < 0) continue;
     const { title, labels, names, unit = "" } = columns[index];
     return `${title}, ${(names ?? labels)?.[at] ?? at}: ${drawn.values[index][at].toFixed(4)} ${unit}`;

@@ -1,6 +1,18 @@
 // The running score, beside what random actions achieve in the same game.
 
-import { byId, clock, disc, number, percent, placeholder, rule, setText, sheet, theme, write } from "./tools.js";
+import {
+  byId,
+  clock,
+  disc,
+  number,
+  percent,
+  placeholder,
+  rule,
+  setText,
+  sheet,
+  theme,
+  write,
+} from "./tools.js";
 
 const MARGIN = { left: 36, right: 6, top: 7, bottom: 17 };
 

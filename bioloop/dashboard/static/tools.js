@@ -23,7 +23,8 @@ export const number = (value) => (Math.abs(value) >= 100 ? WHOLE : SHORT).format
 export function clock(seconds) {
   const whole = Math.max(0, Math.floor(seconds + 1e-6));
   const two = (part) => String(Math.floor(part) % 60).padStart(2, "0");
-  const lead = whole < 3600 ? Math.floor(whole / 60) : `${Math.floor(whole / 3600)}:${two(whole / 60)}`;
+  const lead =
+    whole < 3600 ? Math.floor(whole / 60) : `${Math.floor(whole / 3600)}:${two(whole / 60)}`;
   return `${lead}:${two(whole)}`;
 }
 
@@ -44,7 +45,8 @@ export const theme = Object.fromEntries(
 export function sheet(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   const [across, down] = [width, height].map((side) => Math.round(side * devicePixelRatio));
-  if (canvas.width !== across || canvas.height !== down) [canvas.width, canvas.height] = [across, down];
+  if (canvas.width !== across || canvas.height !== down)
+    [canvas.width, canvas.height] = [across, down];
   const pen = canvas.getContext("2d");
   pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   pen.clearRect(0, 0, width, height);

@@ -30,7 +30,13 @@ export function drawActive(pen, layer, count, places, values, activeFrom) {
   for (let line = 0; line < count; line++) active += isActive(line);
   pen.globalAlpha = Math.min(0.7, 5 / Math.sqrt(active));
   const pushes = (line) => values[layer.sources[line]] * layer.weights[line] > 0;
-  stroke(pen, layer, count, places, (line) => isActive(line) && theme[pushes(line) ? "sensory" : "spikes"]);
+  stroke(
+    pen,
+    layer,
+    count,
+    places,
+    (line) => isActive(line) && theme[pushes(line) ? "sensory" : "spikes"],
+  );
 }
 
 // One stroke for each line: a path of many crossing lines is far slower to fill.
