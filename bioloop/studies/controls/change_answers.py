@@ -206,9 +206,12 @@ def by_feedback(in_context: ByCulture, replayed: ByCulture, measure: str) -> Fin
     lead, figures = told
     size, smallest = sized(measure, lead), SMALLEST_GAINS.get(measure, 0)
     if lead.low * lead.high > 0:
-        way = "more" if lead.low > 0 else "less"
-        sentence = f"Feedback in context changed the cultures: {way} than replayed. {figures}"
-        return Finding(3, name, "yes", sentence, **size)
+        claim = (
+            "Feedback in context changed the cultures more than replayed feedback did."
+            if lead.low > 0
+            else "The two differ, but it is replayed feedback that did more."
+        )
+        return Finding(3, name, "yes", f"{claim} {figures}", **size)
     if lead.high < smallest:
         sentence = f"Feedback in context added under {shown(smallest, measure, True)}. {figures}"
         return Finding(3, name, "no", sentence, **size)
