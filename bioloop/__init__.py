@@ -16,6 +16,8 @@ _PUBLIC = {
     "export_nwb": "bioloop.studies.nwb",
     "sweep": "bioloop.studies.sweep",
     "controls": "bioloop.studies.controls.command",
+    "day": "bioloop.days.run",
+    "Page": "bioloop.dashboard.page",
     "PPOConfig": "bioloop.policy.config",
     "Burst": "bioloop.feedback.settings",
     "InputError": "bioloop.errors",
