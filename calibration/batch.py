@@ -14,6 +14,7 @@ from pathlib import Path
 from daily_check import get_ready
 
 from bioloop import InputError
+from bioloop.overrides import merge
 from bioloop.settings import Settings, parse
 
 SIGNALLED = 128
@@ -34,7 +35,9 @@ def main() -> int:
         tables = tomllib.loads(given.file.read_text("utf-8-sig"))
         if not tables or not all(isinstance(table, dict) for table in tables.values()):
             raise InputError("it needs a table for each culture, such as [demo-a]")
-        dishes = {culture: parse(Dish, table, culture) for culture, table in tables.items()}
+        dishes = {
+            culture: parse(Dish, merge({}, table), culture) for culture, table in tables.items()
+        }
     except (OSError, ValueError) as error:
         parser.error(f"{given.file}: {error}")
 

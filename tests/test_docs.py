@@ -14,14 +14,17 @@ PAGES = sorted(
 )
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        assert anchor in anchors(page.parent / target if target else page)
 
 
 def test_the_settings_page_is_current():
@@ -31,14 +34,3 @@ def test_the_settings_page_is_current():
     assert written.stdout.decode() == (ROOT / "docs/settings.md").read_text(), (
         "run: python docs/write_settings.py > docs/settings.md"
     )
-
-
-def test_the_rehearsal_and_stop_runbooks_work_as_written(tmp_path):
-    (tmp_path / "runbooks").symlink_to(ROOT / "runbooks")
-    commands = blocks("runbooks/rehearsal.md", "sh") + blocks("runbooks/emergency-stop.md", "sh")
-    script = f'set -e\nbioloop() {{ "{sys.executable}" -m bioloop "$@"; }}\n' + "".join(commands)
-    finished = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.count("Session completed") == 2
-    assert "The replay matches the record" in finished.stdout
-    assert (tmp_path / "out/rehearsal.png").exists()

@@ -46,6 +46,8 @@ class Play:
     """Go on from the weights of the play step before."""
     settings: dict[str, Any]
     """Laid over the session's. They can only be judged together with those."""
+    in_file: dict[str, Any]
+    """What a session file held when the plan was read."""
 
 
 class Rest(Settings):
@@ -158,8 +160,6 @@ def _step(number: int, table: dict[str, Any], earlier: list[Step], folder: Path)
             action = _play(keys, plays[-1] if plays else None, folder)
         elif kind == "export":
             action = Export(keys)
-        elif kind == "rest" and not keys:
-            raise InputError("it needs a length, such as minutes = 30")
         else:
             spelled = {"when": str(keys["when"]).strip().lower()} if "when" in keys else {}
             action = parse(_PLAIN[kind], keys | spelled)
@@ -185,4 +185,5 @@ def _play(keys: dict[str, Any], before: Step | None, folder: Path) -> Play:
         session = before.action.session
     elif session.lower() not in preset_names():
         session = str(folder / Path(session).expanduser())
-    return Play(session, own.resume, settings)
+    is_file = session.lower() not in preset_names() and Path(session).exists()
+    return Play(session, own.resume, settings, read_toml(Path(session)) if is_file else {})

@@ -37,6 +37,8 @@ class Progress(Stored):
     virtual_time: bool
     started_s: float = Field(default_factory=time.time)
     updated_s: float = Field(default_factory=time.time)
+    ledger_start_s: float | None = None
+    """When the first step began, by the ledger's clock, which virtual time runs ahead."""
     steps: list[StepProgress] = Field(default_factory=list)
     """Those that have begun."""
     stop_reason: str = "unfinished"

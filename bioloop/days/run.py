@@ -11,6 +11,7 @@ from typing import Any
 from bioloop.calibration.profile import Profile
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days import budget, place
+from bioloop.days.heeding import Heeding
 from bioloop.days.plan import Step, naming, read_plan
 from bioloop.days.progress import StepProgress, mark_latest
 from bioloop.days.sitting import Sitting
@@ -105,7 +106,9 @@ class Day:
                 vetting.suppose_calibrated(self._stand_in)
             self._costs, self._info = vetting.costs(), array.info
         self._fastest_tick_hz = vetting.fastest_tick_hz
-        self._limit = min(each.limits.daily_minutes for each in (array, *self._costs))
+        self._limit = min(
+            each.daily_minutes for each in [array.limits, *(c.limits for c in self._costs)]
+        )
         ledger = DoseLedger(sitting.culture)
         self._used_before = ledger.minutes_used()
         with naming(plan.path):
@@ -183,7 +186,7 @@ class Day:
                 place.share_teachers(self._usual_home)
             else:
                 mark_latest(sitting.culture, sitting.directory)
-            heeding = _Heeding(observer, stop)
+            heeding = Heeding(observer, stop)
             steps, where = Steps(sitting, heeding, self._fastest_tick_hz), "before its first step"
             try:
                 if self._stand_in:
@@ -191,6 +194,8 @@ class Day:
                     steps.prepare_stand_in(self._stand_in)
                 if self._wait_s:
                     steps.pass_time(self._wait_s)
+                if not progress.steps:
+                    progress.ledger_start_s = DoseLedger(sitting.culture).now_s()
                 for cost in self._costs:
                     where = f"in {cost.step}"
                     self._take(cost, steps, heeding)
@@ -275,26 +280,3 @@ class Day:
             killed = progress.stop_reason == "unfinished"
             how = "it was cut off" if killed else progress.stop_detail or "it has new steps"
             self._notes.append(f"Going on with the day begun {when} ({how}).")
-
-
-class _Heeding(Observer):
-    """A signal that comes while no pulses do, as in a rest or in pretraining, is met here."""
-
-    def __init__(self, beside: Observer, stop: StopRequest) -> None:
-        self._beside, self._stop = beside, stop
-        stop.when_ignored = self._break_out
-
-    def preparing(self, stage: str, done: float) -> None:
-        if self._stop.received:
-            self._break_out(self._stop.received)
-        self._beside.preparing(stage, done)
-
-    def notice(self, text: str) -> None:
-        self._beside.notice(text)
-
-    def playing(self, snapshot: dict[str, Any]) -> None:
-        self._beside.playing(snapshot)
-
-    @staticmethod
-    def _break_out(received: signal.Signals) -> None:
-        raise Stop.by(received)

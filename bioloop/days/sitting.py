@@ -1,5 +1,6 @@
 """One plan on one dish in one folder, and what is left of each of its steps."""
 
+import math
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -73,8 +74,9 @@ class Sitting:
         return sum(minutes_given(directory, ledger) for directory in records)
 
     def minutes_given_in_all(self) -> float:
-        """The controls' records lie inside their session's, so those are counted with it."""
-        return sum(self.minutes_given(step) for step in self.plan.steps if step.kind != "controls")
+        since_s = self.progress.ledger_start_s or math.inf
+        doses = DoseLedger(self.culture).doses.values()
+        return sum(dose.end_s - dose.start_s for dose in doses if dose.start_s >= since_s) / 60
 
     def fits_calibration(self, session: Session) -> bool:
         """False once the culture has been calibrated again, as after a failed drift check."""

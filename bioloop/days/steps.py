@@ -4,13 +4,14 @@ import json
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import assert_never
+from typing import Any, assert_never
 
 from bioloop.calibration.display import STAGE_NAMES
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step
 from bioloop.days.sitting import Sitting
 from bioloop.device.checkup import Checkup
+from bioloop.errors import InputError
 from bioloop.loop.pacer import default_lead_us
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import DAY_S, Dose
@@ -21,6 +22,7 @@ from bioloop.session.summary import score_text
 from bioloop.storage import Claim, culture_folder, write_atomically
 from bioloop.studies.controls.experiment import run_controls
 from bioloop.studies.controls.stored import next_folder
+from bioloop.toml_file import read_toml
 
 # How often a rest looks for a stop.
 _GLANCE_S = 0.05
@@ -69,7 +71,7 @@ class Steps:
         with self._sitting.taken_up() as dish:
             self._observer.preparing("Checking the array", 0)
             checkup = Checkup(dish.array, default_lead_us)
-            found = checkup.identity() | {"noise": checkup.noise(check.seconds)}
+            found: dict[str, Any] = checkup.identity() | {"noise": checkup.noise(check.seconds)}
             found |= checkup.tick_rates()
         path = self._sitting.directory / f"{step.number:02d}-check.json"
         write_atomically(path, json.dumps({"format_version": 1} | found).encode())
@@ -86,8 +88,8 @@ class Steps:
                 f"the array keeps up with {holds_hz} ticks a second, and the plan needs "
                 f"{self._fastest_tick_hz:g}; close other programs, or lower tick_hz",
             )
-        counts = {kind: len(noise[f"{kind}_electrodes"]) for kind in ("noisy", "silent")}
-        return f"{counts['noisy']} noisy and {counts['silent']} silent electrodes; see {path.name}"
+        heard = sum(map(bool, noise["rates_hz"].values()))
+        return f"spikes on {heard} of {len(noise['rates_hz'])} electrodes; see {path.name}"
 
     def _calibrate(self, step: Step, action: Calibrate) -> str:
         sitting, seed = self._sitting, self._sitting.seed(step) or 0
@@ -108,10 +110,12 @@ class Steps:
                 self._observer.notice(f"Drift since calibration: {'; '.join(check.reasons)}.")
             out = self._new_record(step, "calibration")
             wiring = dish.calibrate(settings, seed, self._stages, out).require_wiring()
-        return f"calibrated: {len(wiring.encoding)} sites, {len(wiring.readout)} electrodes read"
+        return f"{len(wiring.encoding)} sites chosen, and {len(wiring.readout)} electrodes to read"
 
     def _play(self, step: Step, play: Play) -> str:
         sitting = self._sitting
+        if play.in_file and read_toml(Path(play.session)) != play.in_file:
+            raise InputError(f"{play.session} has changed since the plan was checked and shown")
         request = sitting.request(step, play, sitting.weights_for(step, play))
         if request is None:
             return "its minutes were given before the day was cut short"

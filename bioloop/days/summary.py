@@ -45,7 +45,7 @@ class DaySummary(Outline):
     """`completed`, `previewed`, or why the day ended early."""
     stop_detail: str
     culture_minutes: float
-    """Given by the whole day so far, earlier starts included."""
+    """What the culture's ledger has gained since the day began, earlier starts included."""
 
     @property
     def completed(self) -> bool:

@@ -48,11 +48,19 @@ def _list_all(as_json: bool) -> None:
 def _show_one(culture: str, note: str | None, as_json: bool) -> None:
     from bioloop.calibration.display import show_calibration, show_cultures, show_history
     from bioloop.calibration.profile import Profile
+    from bioloop.record.dose import DAY_S, DoseLedger
 
     profile = Profile.load(culture)
     if note is not None:
         profile.add_note(note)
     summary, history = profile.summary(), profile.history()
+    # A record that was killed never reached the history, but the ledger was written ahead.
+    ledger = DoseLedger(profile.culture_id)
+    unfinished = [
+        {"record": dose.record, "minutes": round((dose.end_s - dose.start_s) / 60, 2)}
+        for dose in sorted(ledger.doses.values(), key=lambda dose: dose.start_s)
+        if not dose.settled and dose.end_s > ledger.now_s() - DAY_S
+    ]
 
     def show(out: "Console") -> None:
         show_cultures([summary], out)
@@ -60,6 +68,9 @@ def _show_one(culture: str, note: str | None, as_json: bool) -> None:
         if profile.calibration:
             show_calibration(profile.calibration, out)
         show_history(summary, history, out)
+        for each in unfinished:
+            given = f"up to {each['minutes']:.1f} minutes in {each['record']}"
+            out.print(f"Unfinished (cut off, or still running): {given}", soft_wrap=True)
 
     entries = [entry.model_dump() | {"record": entry.record} for entry in history]
-    finish(summary | {"history": entries}, as_json, show)
+    finish(summary | {"history": entries, "unfinished": unfinished}, as_json, show)
