@@ -111,8 +111,8 @@ def resolve(
         request.refuse(because, *keys)
     for earlier_session in filter(None, (resumed, starts_from)):
         require_same_architecture(earlier_session, settings)
-    if source := settings.feedback.replay_from:
-        script_of(load_session(source), settings)
+    if replayed := settings.feedback.replay_from:
+        script_of(load_session(replayed), settings)
     return request
 
 
