@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -65,10 +65,12 @@ def exhibit(browser):
     return rate
 
 
+@contextmanager
 def open_socket(url):
-    socket = connect(f"ws{url.removeprefix('http')}socket", proxy=None, max_size=None)
-    socket.send('{"kind": "network"}')
-    return socket
+    address = f"ws{url.removeprefix('http')}socket"
+    with connect(address, proxy=None, max_size=None, close_timeout=0) as socket:
+        socket.send('{"kind": "network"}')
+        yield socket
 
 
 def keep_reading(socket):
@@ -80,13 +82,12 @@ def keep_reading(socket):
 def session(seconds, browser=None):
     """With a browser: it shows the console, a client takes the network view, and one stalls."""
     option = "--dashboard" if browser else "--no-dashboard"
-    with started(*SESSION, f"--minutes={seconds / 60}", option) as process:
+    with started(*SESSION, f"--minutes={seconds / 60}", option) as process, ExitStack() as undo:
         watched = {"loop": psutil.Process(process.pid)}
         if browser:
             url = wait_for_line(process, "Live page").split()[-1]
-            page = browser.new_page(viewport=LAPTOP)
-            page.goto(url)
-            stalled, lively = open_socket(url), open_socket(url)
+            undo.enter_context(browser.new_page(viewport=LAPTOP)).goto(url)
+            _stalled, lively = (undo.enter_context(open_socket(url)) for _ in range(2))
             threading.Thread(target=keep_reading, args=[lively], daemon=True).start()
             children = watched["loop"].children()
             watched["server"] = next(c for c in children if "dashboard" in c.cmdline()[-2])
@@ -97,10 +98,6 @@ def session(seconds, browser=None):
             for name, one in watched.items():
                 megabytes[name].append(round(one.memory_info().rss / 1e6, 1))
         summary = json.loads(process.communicate()[0])
-        if browser:
-            stalled.close_timeout = 0
-            stalled.close()
-            page.close()
     assert summary["stop_reason"] == "completed", summary["stop_detail"]
     figures = {key: summary[key] for key in ("ticks", "late_ticks")}
     return figures | {"output_us": summary["timing"]["output"], "megabytes": megabytes}

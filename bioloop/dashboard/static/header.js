@@ -44,7 +44,9 @@ function standing({ setup, status, view, game }) {
     const silence = `Nothing has been recorded for ${Math.round(status.quiet_s)} s.`;
     return ["stale", "NO DATA", `${silence} ${STOP_ELSEWHERE}`];
   }
-  if (view?.alarms?.length) return ["alarm", "▲ Alarm", view.alarms.join(" · ")];
+  if (view?.alarms?.length) {
+    return ["alarm", "▲ Alarm", [...view.alarms, status.verdict].filter(Boolean).join(" · ")];
+  }
   if (view?.paused) {
     return [
       "caution",

@@ -16,6 +16,9 @@ import { byId } from "./tools.js";
 import { chooseView } from "./views.js";
 
 const WATCHDOG_MS = 200;
+// Figures that change ten times a second cannot be read.
+const FIGURES_EVERY_MS = 500;
+const FIGURES = [drawScore, showDose, showTiming];
 const panels = [
   ["game-panel", drawGame, "game"],
   ["game-panel", showGuest, "game", "status"],
@@ -44,8 +47,12 @@ function frame(nowMs) {
   runTimeline(nowMs);
   if (changed.has("game")) countFrame();
   if (isGliding()) changed.add("game");
-  for (const { visible, draw, topics } of panels) {
-    if (visible && topics.some((topic) => changed.has(topic))) draw(state);
+  for (const panel of panels) {
+    panel.old ||= panel.topics.some((topic) => changed.has(topic));
+    const resting = FIGURES.includes(panel.draw) && nowMs - panel.drawnAtMs < FIGURES_EVERY_MS;
+    if (!panel.old || !panel.visible || resting) continue;
+    Object.assign(panel, { old: false, drawnAtMs: nowMs });
+    panel.draw(state);
   }
   changed.clear();
 }

@@ -34,8 +34,10 @@ export function showTiming({ setup, view }) {
   });
   showMeters(byId("stages"), rows);
   const { skipped, late, lost, refused } = view.ticks;
-  const missed = `${skipped + late} late · ${lost} lost · ${refused} refused`;
-  setText(byId("missed"), missed);
-  const scale = `Median / p99 in ms; a bar is the ${number(setup.lead_us / 1000)} ms lead`;
+  const missed = Object.entries({ late: skipped + late, lost, refused })
+    .filter(([, count]) => count)
+    .map(([kind, count]) => `${number(count)} ${kind}`);
+  setText(byId("missed"), missed.join(" · ") || "no tick missed");
+  const scale = `Median / p99 in ms, of a ${number(setup.lead_us / 1000)} ms lead`;
   setText(byId("timing-note"), rows.length ? scale : "Stages are timed in real time only.");
 }

@@ -7,6 +7,9 @@ const BAND_GAP_PX = 5;
 const BAND_NAMES = { encoding: "stimulus", electrodes: "all" };
 const MARKS = { hit: ["▲ hit", "good"], miss: ["✕ miss", "sensory"], note: ["✎ note", "text"] };
 
+// Marks on whole pixels are sharper, and several times quicker to draw.
+const snap = (length) => Math.round(length * devicePixelRatio) / devicePixelRatio;
+
 export function drawRaster({ setup, view }) {
   const surface = sheet(byId("raster"));
   if (!view?.raster) return placeholder(surface, "No recording yet");
@@ -19,19 +22,21 @@ export function drawRaster({ setup, view }) {
   const rows = drawBands(pen, bands, wide, high);
 
   pen.globalAlpha = 0.45;
-  const span = step * Math.ceil((setup.period_s * columns) / seconds);
+  const span = Math.ceil((setup.period_s * columns) / seconds);
   for (const [status, starts] of Object.entries(view.shaded)) {
-    pen.beginPath();
-    for (const column of starts) pen.rect(Math.max(0, column * step), 0, span, high);
     pen.fillStyle = status === "paused" ? theme.faint : theme.alarm;
-    pen.fill();
+    for (const column of starts) {
+      const [start, end] = [Math.max(0, column), column + span].map((at) => snap(at * step));
+      pen.fillRect(start, 0, end - start, high);
+    }
   }
   pen.globalAlpha = 1;
+  const thickness = Math.max(1, snap(0.8 * step));
   for (const [layer, cells] of Object.entries(view.raster)) {
     pen.fillStyle = theme[layer];
     for (const cell of unpack(cells, Uint16Array)) {
       const [y, height] = rows[Math.floor(cell / columns)];
-      pen.fillRect((cell % columns) * step, y, Math.max(1, 0.7 * step), Math.max(1, 0.85 * height));
+      pen.fillRect(snap((cell % columns) * step), y, thickness, height);
     }
   }
   drawMarks(pen, view, seconds, wide, high);
@@ -53,7 +58,8 @@ function drawBands(pen, bands, wide, high) {
     pen.fillRect(0, top, wide, height);
     write(pen, BAND_NAMES[band.role] ?? band.role, -8, top + height / 2, { align: "right" });
     for (let row = 0; row < band.rows; row++) {
-      rows.push([top + (row * height) / band.rows, height / band.rows]);
+      const pitch = height / band.rows;
+      rows.push([snap(top + row * pitch), Math.max(1, snap(0.85 * pitch))]);
     }
     top += height + BAND_GAP_PX;
   });

@@ -45,18 +45,18 @@ export function drawScore({ setup, view, status }) {
   }
   write(pen, `mean of the last ${score.smoothed_over}`, 0, tall + 11);
   write(pen, clock(view.played_s), wide, tall + 11, { align: "right" });
+  const [lastS, last] = score.curve.at(-1);
   if (chance !== null) {
     rule(pen, 0, y(chance), wide, y(chance), theme.sensory, [5, 4]);
     const beside = y(chance) + (y(chance) > 16 ? -8 : 9);
     write(pen, `chance ${shown(chance)}`, wide, beside, { colour: theme.sensory, align: "right" });
   } else {
     const why = setup.game === "own" ? "chance is unknown" : "working out chance";
-    write(pen, why, wide, tall - 9, { align: "right" });
+    write(pen, why, wide, last > (low + high) / 2 ? tall - 9 : 10, { align: "right" });
   }
   pen.beginPath();
   for (const [playedS, value] of score.curve) pen.lineTo(x(playedS), y(value));
   Object.assign(pen, { strokeStyle: theme.spikes, lineWidth: 2, lineJoin: "round" });
   pen.stroke();
-  const [lastS, last] = score.curve.at(-1);
   disc(pen, x(lastS), y(last), 3.5, theme.spikes);
 }
