@@ -50,7 +50,7 @@ def warm_cli():
     return Path(folder.name)
 
 
-def _warm_up():
+def warm_up():
     import torch._dynamo  # noqa: F401  An optimiser's first use imports this.
 
     import bioloop.calibration.pretrain
@@ -80,7 +80,7 @@ def _signal_when_asked():
     Pacer.receive = receive_or_not
 
 
-def _be_the_command(request, streams):
+def be_the_command(request, streams):
     from bioloop.cli.main import main
 
     arguments, folder, environment = json.loads(request)
@@ -108,7 +108,7 @@ def _attend(link):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     request, streams, *_ = socket.recv_fds(link, 1 << 18, 3)
     if not (command := os.fork()):
-        status = _be_the_command(request, streams)
+        status = be_the_command(request, streams)
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
@@ -119,7 +119,7 @@ def _attend(link):
 
 
 def _serve(listening):
-    _warm_up()
+    warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([listening, sys.stdin], [], [])[0]:
         link, _ = listening.accept()

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from bioloop.calibration.profile import Profile
 from bioloop.calibration.settings import CalibrationSettings
@@ -24,7 +23,6 @@ from bioloop.loop.stop import Stop, signal_for
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
 from bioloop.running import Stoppable, StopRequest
-from bioloop.session.arrays import open_array
 from bioloop.session.cultures import Confirm
 from bioloop.session.observer import Observer
 from bioloop.storage import Claim, culture_folder
@@ -98,8 +96,7 @@ class Day:
         self._notes: list[str] = []
         self._resumed = bool(sitting.progress.steps)
         self._stand_in = self._stand_in_calibration(real) if usual_home else None
-        opening: dict[str, Any] = {"options": sitting.driver, "limits": plan.limits}
-        with open_array(sitting.array, fast=sitting.fast, **opening) as array:
+        with sitting.opened_array() as array:
             self._require_right_dish(array)
             vetting = Vetting(sitting, array, attended)
             if self._stand_in:

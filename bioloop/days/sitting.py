@@ -15,6 +15,8 @@ from bioloop.errors import InputError
 from bioloop.overrides import merge
 from bioloop.record.dose import DoseLedger
 from bioloop.record.session import Session
+from bioloop.rig.array import Array
+from bioloop.session.arrays import open_array
 from bioloop.session.cultures import Dish, take_up
 from bioloop.session.request import Request, resolve
 from bioloop.studies.controls import probes
@@ -43,6 +45,20 @@ class Sitting:
     def calibration(self) -> Calibration | None:
         profile = Profile.find(self.culture)
         return profile.calibration if profile else None
+
+    def opened_array(self) -> Array:
+        """For vetting: it takes up no culture."""
+        limits = self.plan.limits
+        try:
+            return open_array(self.array, fast=self.fast, options=self.driver, limits=limits)
+        except InputError as error:
+            if "--fast" not in str(error):
+                raise
+            # The driver's own advice would turn a rehearsal into the real day.
+            raise InputError(
+                f"array {self.array} is on another clock. To rehearse the plan, use "
+                f"--array sim:mature --fast. To run it on that array: {error}"
+            ) from None
 
     def taken_up(self) -> AbstractContextManager[Dish]:
         opening: dict[str, Any] = {"options": self.driver, "limits": self.plan.limits}

@@ -121,11 +121,12 @@ class Steps:
             return "its minutes were given before the day was cut short"
         if not request.resumed and (play.resume or sitting.sessions(step)):
             self._observer.notice("The culture was calibrated again, so play has new weights.")
+        which = "its last " * bool(sitting.sessions(step))
         out = self._new_record(step, "play")
         summary = run_request(request, sitting.fast, out, sitting.confirmed, self._observer)
         if not summary.completed:
             raise Stop(summary.stop_reason, summary.stop_detail)
-        return f"{score_text(vars(summary))} in {summary.play_minutes:.3g} minutes"
+        return f"{score_text(vars(summary))} in {which}{summary.play_minutes:.3g} minutes"
 
     def _rest(self, step: Step, rest: Rest) -> str:
         sitting = self._sitting
