@@ -1,5 +1,6 @@
 """Reads a TOML file as people save it: session, sweep, rig and plan files."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -24,5 +25,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         return merge({}, tomllib.loads(str(text)))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}{_hint(error, str(text))}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _hint(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Escapes show up the curly quotes and no-break spaces that a word processor leaves."""
+    if not (place := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].rstrip("\r")
+    return (
+        f". That line is {line[:80]!a}; write key = value, with text in plain double quotes, "
+        "a decimal point in numbers, and / in paths"
+    )

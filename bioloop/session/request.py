@@ -70,6 +70,9 @@ def resolve(
         typed = read_toml(Path(source))
         if not typed:
             raise InputError(f"{source} holds no settings; for the defaults, name a preset instead")
+        if "preset" not in typed and (tables := typed.keys() & {"doom", "gym"}):
+            game = min(tables)
+            raise InputError(f'{source} has a [{game}] table; put preset = "{game}" at its top')
         preset = str(typed.pop("preset", "pong")).strip().lower()
         if preset not in preset_names():
             raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")

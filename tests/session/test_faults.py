@@ -101,6 +101,8 @@ def test_a_stall_a_dead_learner_and_ctrl_c_leave_a_record_that_replays(start):
     skipped = column(record.ticks, "status") == "skipped"
     assert summary["late_ticks"] >= skipped.sum() >= 20
     pulse_times_s = column(record.pulses, "time_s")
+    # Ctrl-C can land after the first pulse of a tick that never gets its row.
+    skipped = np.append(skipped, False)
     assert not skipped[((pulse_times_s - 0.005 + 1e-7) * 50).astype(int)].any(), "no catching up"
     assert pulse_times_s.max() <= record.recorded_spans_s[0][1]
     assert bioloop.replay(running.directory).difference is None

@@ -102,3 +102,16 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "pydantic", "torch", "rich"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "told"),
+    [
+        ("minutes = 1\narray = \u201csim:mature\u201d\n", r"u201csim:mature.*plain double quotes"),
+        ("[doom]\nscenario = 'basic'\n", 'put preset = "doom" at its top'),
+    ],
+)
+def test_a_slip_in_a_session_file_is_named_with_its_fix(typed, told, tmp_path):
+    (tmp_path / "session.toml").write_text(typed, encoding="utf-8")
+    with pytest.raises(bioloop.InputError, match=told):
+        bioloop.run(tmp_path / "session.toml")
