@@ -39,7 +39,7 @@ def play(rig: str, kind: str, seed: int, minutes: float, folder: Path) -> dict:
             emulator.terminate()
         given = json.loads(emulator.stdout.read())
     session = bioloop.load_session(summary.directory)
-    records = [bioloop.load_session(path.parent) for path in folder.rglob("manifest.json")]
+    records = [bioloop.load_session(path) for path in folder.glob("sessions/*")]
     confirmed = np.concatenate([each.pulses["confirmed"].to_numpy() for each in records])
     test = binomtest(summary.hits, max(1, summary.hits + summary.misses), CHANCE, "greater")
     return {

@@ -3,6 +3,7 @@
 import csv
 import heapq
 import itertools
+import random
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from bioloop.arrays.remote import Patience, RemoteDriver
 from bioloop.device.agent import Agent
 from bioloop.errors import Fault
 from bioloop.protocol.link import Link
+from bioloop.protocol.serial_line import Splitter, delimit, open_pty
 from bioloop.protocol.zeromq import DeviceLink, Endpoint
 from bioloop.rig.array import Array
 from bioloop.rig.clock import VirtualClock, never
@@ -69,8 +71,6 @@ def open_metronome(request):
 def device_link(transport, keys=None):
     if transport == "tcp":
         return DeviceLink(Endpoint("127.0.0.1", 0), keys)
-    from bioloop.protocol.serial_line import open_pty
-
     return open_pty()
 
 
@@ -171,6 +171,47 @@ class Cable:
 
     def take(self):
         return heapq.heappop(self.in_flight)[2] if self.next_us() <= self.wall.now_us() else None
+
+
+class Gremlin:
+    """Drops, delays, repeats, reorders, cuts and corrupts, on whole frames or a byte stream."""
+
+    FAULTS = ("drop", "delay", "repeat", "replay", "cut", "corrupt", "noise")
+
+    def __init__(self, seed, serial, chance=0.02):
+        self._random, self._chance = random.Random(seed), chance
+        self._splitter = Splitter() if serial else None
+        self.done = dict.fromkeys(self.FAULTS, 0)
+        self.unplugged = False
+
+    def __call__(self, frame):
+        if self.unplugged:
+            return []
+        draw = self._random
+        if draw.random() > self._chance:
+            return self._framed(draw.randrange(50, 400), self._encoded(frame))
+        fault, data = draw.choice(self.FAULTS), self._encoded(frame)
+        self.done[fault] += 1
+        at = draw.randrange(len(data))
+        flipped = data[:at] + bytes([data[at] ^ draw.randrange(1, 256)]) + data[at + 1 :]
+        arrivals = {
+            "drop": [],
+            "delay": [(draw.randrange(1_000, 60_000), data)],
+            "repeat": [(100, data), (draw.randrange(100, 3_000), data)],
+            "replay": [(100, data), (draw.randrange(20_000, 3_000_000), data)],
+            "cut": [(100, data[:at])],
+            "corrupt": [(100, flipped)],
+            "noise": [(50, draw.randbytes(draw.randrange(200))), (100, data)],
+        }
+        return [pair for delay_us, data in arrivals[fault] for pair in self._framed(delay_us, data)]
+
+    def _encoded(self, frame):
+        return delimit(frame) if self._splitter else frame
+
+    def _framed(self, delay_us, data):
+        return [
+            (delay_us, frame) for frame in (self._splitter.feed(data) if self._splitter else [data])
+        ]
 
 
 class _End(Link):

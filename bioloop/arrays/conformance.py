@@ -136,6 +136,7 @@ def answers_for_windows_already_past(bench: Bench) -> None:
 
 def confirms_each_pulse_once_as_rounded(bench: Bench) -> None:
     first, last = bench.electrodes[0], bench.electrodes[-1]
+    spacing_us = 10_007 + 2 * bench.device.timing_us
     stronger_ua = bench.weak_ua + max(0.5, bench.device.current_step_ua) + 0.004
     kinds = [
         (first, stronger_ua, 203, Purpose.SENSORY),
@@ -143,7 +144,7 @@ def confirms_each_pulse_once_as_rounded(bench: Bench) -> None:
     ]
     bench.expect_delivery(
         [
-            biphasic(index * 10_007, electrode, amplitude_ua, phase_us, purpose)
+            biphasic(index * spacing_us, electrode, amplitude_ua, phase_us, purpose)
             for index, (electrode, amplitude_ua, phase_us, purpose) in enumerate(kinds * 4)
         ]
     )

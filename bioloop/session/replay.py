@@ -166,23 +166,44 @@ def replay(
 
 
 def _compare(record: Session, again: Session, plan: Plan) -> Replay:
-    pulses = [_certain_pulses(session, record.ticks, plan) for session in (record, again)]
+    timing_us = Capabilities(**record.manifest["array"]["capabilities"]).timing_us
+    recorded = _at_planned_times(record.pulses, again.pulses, timing_us)
+    pulses = [
+        _certain_pulses(each, record.ticks, plan, timing_us) for each in (recorded, again.pulses)
+    ]
     difference = _first_difference("tick", record.ticks, again.ticks, _TICK_COLUMNS)
     difference = difference or _first_difference("pulse", pulses[0], pulses[1], _PULSE_COLUMNS)
     return Replay(record.ticks.num_rows, pulses[0].num_rows, difference)
 
 
-def _certain_pulses(session: Session, ticks: pa.Table, plan: Plan) -> pa.Table:
+def _at_planned_times(recorded: pa.Table, planned: pa.Table, timing_us: int) -> pa.Table:
+    """A rig records each pulse at its measured sample, up to `timing_us` after its time."""
+    if not (timing_us and planned.num_rows):
+        return recorded
+    seen, due = (
+        each["electrode"].to_numpy().astype(np.int64) * 2**48 + microseconds(each)
+        for each in (recorded, planned)
+    )
+    order = due.argsort()
+    nearest = order[np.maximum(due[order].searchsorted(seen, "right") - 1, 0)]
+    on_time = (due[nearest] <= seen) & (seen <= due[nearest] + timing_us)
+    times_s = np.where(on_time, planned["time_s"].to_numpy()[nearest], recorded["time_s"])
+    return recorded.set_column(0, "time_s", pa.array(times_s))
+
+
+def _certain_pulses(pulses: pa.Table, ticks: pa.Table, plan: Plan, timing_us: int) -> pa.Table:
     """Without those that a late command, a lost link or the final stop may have cut."""
-    times_us, starts_us = microseconds(session.pulses), microseconds(ticks)
+    times_us, starts_us = microseconds(pulses), microseconds(ticks)
     if not len(starts_us):
-        return session.pulses.slice(0, 0)
+        return pulses.slice(0, 0)
     doubtful = pc.is_in(ticks["status"], pa.array(["late", "lost"])).to_numpy()
+    if timing_us:  # A rig marks the tick in which a pulse fell, a lead after its command's.
+        doubtful = doubtful | pc.equal(ticks["status"], "skipped").to_numpy()
+        reach = plan.lead_us // plan.period_us + 2
+        doubtful = np.convolve(doubtful, np.ones(reach + 1))[reach - 1 : -1] > 0
     commanded_in = np.maximum(starts_us.searchsorted(times_us - plan.lead_us, "right") - 1, 0)
     certain = ~doubtful[commanded_in] & (times_us < starts_us[-1] + plan.period_us)
-    return session.pulses.filter(certain).sort_by(
-        [("time_s", "ascending"), ("electrode", "ascending")]
-    )
+    return pulses.filter(certain).sort_by([("time_s", "ascending"), ("electrode", "ascending")])
 
 
 def _first_difference(

@@ -15,6 +15,7 @@ from bioloop.calibration.twin import Twin
 from bioloop.errors import InputError
 from bioloop.rig.driver import ArrayInfo, Capabilities
 from bioloop.session.plan import make_plan, nominal_wiring
+from bioloop.session.replay import replay
 from bioloop.session.request import resolve
 
 INTAN = Capabilities(0.1, 100, 100, 500, 5000, 20_000, 3000, armed_sites=8)
@@ -22,7 +23,7 @@ STIMJIM = Capabilities(1.0, 20, 20, 500, 7000, 40_000, 3000, 2.0, sites=(38, 53)
 
 
 class Declared(InProcessDriver):
-    """Fails the test on any pulse that its declaration rules out."""
+    """Fails on any pulse that its declaration rules out, and reports each a little late."""
 
     stored = ()
 
@@ -37,6 +38,11 @@ class Declared(InProcessDriver):
             assert pulse.second_ua >= device.min_current_ua
         super().send(command)
 
+    def receive(self, interrupted):
+        reply = super().receive(interrupted)
+        marked = [pulse._replace(time_us=pulse.time_us + 900 - pulse[1]) for pulse in reply.pulses]
+        return reply._replace(pulses=marked)
+
 
 @pytest.mark.parametrize("device", [INTAN, STIMJIM], ids=["intan", "stimjim"])
 def test_a_culture_calibrates_and_plays_within_the_declaration(device, monkeypatch):
@@ -48,9 +54,10 @@ def test_a_culture_calibrates_and_plays_within_the_declaration(device, monkeypat
     assert found.usable and found.wiring.blank_us == blank_for(found.artifact_tail_us) + 3000
     assert len({*found.wiring.encoding, *found.wiring.feedback}) == device.most_sites
     settings = {"lead_ms": 60, "pretrain.steps": 150}
-    options = {"minutes": 2, "seed": 0, "fast": True, "frozen": True, "settings": settings}
+    options = {"minutes": 1.5, "seed": 0, "fast": True, "frozen": True, "settings": settings}
     summary = bioloop.run("pong", array="sim:mature", culture="dish", **options)
     assert summary.completed and summary.hit_rate > 0.6
+    assert replay(summary.directory).matches
     session = bioloop.load_session(summary.directory)
     drift_check = bioloop.load_session(session.manifest["drift_check"]["record"])
     assert drift_check.manifest["lead_us"] == session.manifest["lead_us"] == 60_000

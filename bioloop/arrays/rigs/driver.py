@@ -40,8 +40,7 @@ class RigDriver(Driver):
         self._clock = AlignedClock(RealClock())
         self._feed = Feed(source, self._clock)
         self._dispatcher = Dispatcher(stimulator, self._clock, info.capabilities.timing_us)
-        self._measured = TimingTrial(self._feed, stimulator, self._clock).run()
-        self._measured.require_within(info.capabilities)
+        self._measured = TimingTrial(self._feed, stimulator, self._clock).run(info.capabilities)
         self._command = Command(0, 0, 0, 0)
         self._objection = ""
         self._fault: Fault | None = None

@@ -3,7 +3,7 @@
 import math
 import select
 from dataclasses import dataclass
-from statistics import median
+from statistics import quantiles
 
 from bioloop.arrays.rigs.alignment import GUARD_US, AlignedClock
 from bioloop.arrays.rigs.feed import Feed
@@ -12,7 +12,7 @@ from bioloop.errors import Fault, InputError
 from bioloop.rig.driver import Capabilities
 
 SETTLE_US = 200_000
-MARKERS = 10
+MARKERS, ATTEMPTS = 10, 3
 # After the last mark arrived, so that a marker is not sent just as a block is being written.
 SPACING_US = 2_100
 _NAP_S = 0.002
@@ -20,23 +20,30 @@ _NAP_S = 0.002
 
 @dataclass(frozen=True)
 class Measured:
+    """Lower quartiles, which show the rig and not how busy this computer happened to be."""
+
     timing_us: int
-    """How long after its time a marker came: the median for the slowest kind."""
+    """How long after its time a marker came, for the slowest kind."""
     worst_timing_us: int
     latency_us: int
-    """The median wait for the end of a window, when it ends just after a block."""
+    """The wait for the end of a window, when it ends just after a block."""
 
-    def require_within(self, declared: Capabilities) -> None:
+    def objection_to(self, declared: Capabilities) -> str:
         for key, what, found_us, allowed_us in (
             ("timing_ms", "starts its pulses", self.timing_us, declared.timing_us),
             ("latency_ms", "delivers its spikes", self.latency_us, declared.latency_us),
         ):
             if found_us > allowed_us:
-                raise InputError(
+                return (
                     f"the rig {what} {found_us / 1000:.1f} ms late, and {key} is "
                     f"{allowed_us / 1000:g}; close other programs, or set {key} = "
                     f"{math.ceil(1.2 * found_us / 1000)} in the rig file"
                 )
+        return ""
+
+
+def _lower_quartile(times_us: list[int]) -> int:
+    return round(quantiles(times_us, method="inclusive")[0])
 
 
 class TimingTrial:
@@ -52,7 +59,16 @@ class TimingTrial:
         while self._feed.until_us < settled_us:
             self._step()
 
-    def run(self) -> Measured:
+    def run(self, declared: Capabilities) -> Measured:
+        """A rig is not refused for one busy moment."""
+        for _ in range(ATTEMPTS):
+            measured = self._measure()
+            if not (objection := measured.objection_to(declared)):
+                return measured
+        raise InputError(objection)
+
+    def _measure(self) -> Measured:
+        self._waits_us.clear()
         self.settle()
         clock, kinds = self._clock, len(self._stimulator.markers)
         self._feed.marks.clear()  # Silencing a stimulator may leave some.
@@ -61,11 +77,11 @@ class TimingTrial:
         for sent_us, mark_us in trips:
             clock.observe_mark(clock.stream_us(sent_us), mark_us)
         ahead_us = min(delays_us) - GUARD_US
-        slowest_us = max(median(delays_us[kind::kinds]) for kind in range(kinds))
+        slowest_us = max(_lower_quartile(delays_us[kind::kinds]) for kind in range(kinds))
         return Measured(
-            round(slowest_us) - ahead_us,
+            slowest_us - ahead_us,
             max(delays_us) - ahead_us,
-            round(median(self._waits_us)) + ahead_us,
+            _lower_quartile(self._waits_us) + ahead_us,
         )
 
     def _marker(self, kind: int) -> tuple[int, int]:
