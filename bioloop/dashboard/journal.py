@@ -17,7 +17,9 @@ MAX_LOG, MAX_MARKS, CURVE_POINTS = 200, 60, 120
 SMOOTHED_OVER = {"balls": 20, "episodes": 5}
 _LOGGED = {"note", "pause", "resume", "stop", "strength", "physics"}
 _LOGGED |= {"refused", "array_notice", "learner_failed", "next_scenario"}
-_UNMARKED = {"paddle", "lost", "update", "feedback", "feedback_cut", "rest", "replayed"}
+_UNMARKED = {
+    "paddle", "lost", "overdue", "update", "feedback", "feedback_cut", "rest", "replayed",
+}  # fmt: skip
 
 
 class Journal:

@@ -119,6 +119,8 @@ class Pacer:
         usable = reply.status is Status.OK and (self.paused or not self._skipped)
         if (self.paused or self._skipped) and reply.status is Status.OK:
             reply = reply._replace(status=Status.PAUSED if self.paused else Status.SKIPPED)
+        elif self._skipped:
+            self.note("overdue")  # The status does not show that nothing was sent.
         self._skipped, self.reply = False, reply
         self._record(reply)
         self.statuses[reply.status] += 1

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from bioloop.record.manifest import read_manifest, write_manifest
 from bioloop.record.tables import SCHEMAS, batches
 from bioloop.worker import Channel, ChannelClosed, give_way
 
@@ -23,11 +24,15 @@ def _write(channel: Channel) -> None:
     }
     for name, stream in streams.items():
         stream.write_batch(pa.RecordBatch.from_pylist([], SCHEMAS[name]))
-    written = dict.fromkeys(SCHEMAS, 0)
+    written, manifest = dict.fromkeys(SCHEMAS, 0), read_manifest(directory)
     channel.post({"rows": written}, wait=True)
     synced_at_s, last = time.monotonic(), False
     while not last:
         rows = channel.take(None)
+        if manifest.get("origin_us") != rows["origin_us"]:
+            # Without it, a killed record could not be laid beside the device's own log.
+            manifest["origin_us"] = rows["origin_us"]
+            write_manifest(directory, manifest)
         for name, batch in batches(rows, rows["origin_us"]):
             streams[name].write_batch(batch)
             written[name] += batch.num_rows

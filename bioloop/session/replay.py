@@ -69,6 +69,7 @@ class _RecordedDriver(InProcessDriver):
             Status.OK if name in ("feedback", "paused") else Status[name.upper()] for name in names
         ]
         self._skipped_us = set(microseconds(record.ticks)[np.equal(names, "skipped")].tolist())
+        self._skipped_us.update(microseconds(record.events_of("overdue")).tolist())
         self.lateness_us = 0
 
     def now_us(self) -> int:

@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-from link_support import BEAT_ELECTRODE, BEAT_US, ECHO_ELECTRODE, ECHO_US, World
+from link_support import BEAT_ELECTRODE, BEAT_US, ECHO_ELECTRODE, ECHO_US, Gremlin, World
 
 from bioloop.errors import Fault
-from bioloop.protocol.serial_line import Splitter, delimit
 from bioloop.rig.clock import never
 from bioloop.rig.limits import Limits
 from bioloop.rig.signals import Command, Purpose, Status, biphasic
@@ -16,47 +15,6 @@ from bioloop.rig.slots import SlotGrid
 
 TICKS, PERIOD_US, LEAD_US = 20_000, 10_000, 5_000
 LIMITS = Limits(amplitude_ua=2.0, dose_per_minute_nc=300.0)
-
-
-class Gremlin:
-    """Drops, delays, repeats, reorders, cuts and corrupts, on whole frames or a byte stream."""
-
-    FAULTS = ("drop", "delay", "repeat", "replay", "cut", "corrupt", "noise")
-
-    def __init__(self, seed, serial, chance=0.02):
-        self._random, self._chance = random.Random(seed), chance
-        self._splitter = Splitter() if serial else None
-        self.done = dict.fromkeys(self.FAULTS, 0)
-        self.unplugged = False
-
-    def __call__(self, frame):
-        if self.unplugged:
-            return []
-        draw = self._random
-        if draw.random() > self._chance:
-            return self._framed(draw.randrange(50, 400), self._encoded(frame))
-        fault, data = draw.choice(self.FAULTS), self._encoded(frame)
-        self.done[fault] += 1
-        at = draw.randrange(len(data))
-        flipped = data[:at] + bytes([data[at] ^ draw.randrange(1, 256)]) + data[at + 1 :]
-        arrivals = {
-            "drop": [],
-            "delay": [(draw.randrange(1_000, 60_000), data)],
-            "repeat": [(100, data), (draw.randrange(100, 3_000), data)],
-            "replay": [(100, data), (draw.randrange(20_000, 3_000_000), data)],
-            "cut": [(100, data[:at])],
-            "corrupt": [(100, flipped)],
-            "noise": [(50, draw.randbytes(draw.randrange(200))), (100, data)],
-        }
-        return [pair for delay_us, data in arrivals[fault] for pair in self._framed(delay_us, data)]
-
-    def _encoded(self, frame):
-        return delimit(frame) if self._splitter else frame
-
-    def _framed(self, delay_us, data):
-        return [
-            (delay_us, frame) for frame in (self._splitter.feed(data) if self._splitter else [data])
-        ]
 
 
 class RecklessHost:

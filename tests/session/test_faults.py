@@ -19,6 +19,7 @@ from bioloop.arrays.in_process import InProcessDriver
 from bioloop.games.match import Match
 from bioloop.loop.pacer import Pacer
 from bioloop.record.dose import DoseLedger
+from bioloop.rig.array import Array
 from bioloop.rig.gate import Gate, Refusal
 from bioloop.rig.signals import NO_SPIKES, Spikes, Status
 from bioloop.session.observer import Observer
@@ -127,7 +128,7 @@ def test_after_sigkill_the_record_opens_and_the_dose_is_on_the_books(start):
     ran_for_s = time.monotonic() - seen_at_s
     running.finish()
     record = running.record()
-    assert record.stop_reason == "unfinished"
+    assert record.stop_reason == "unfinished" and record.manifest["origin_us"] > 0
     assert record.ticks.num_rows >= seen + 50 * (ran_for_s - 1)
     (booked,) = [dose for dose in DoseLedger("one").doses.values() if not dose.settled]
     assert booked.end_s - booked.start_s >= column(record.pulses, "time_s").max()
@@ -184,6 +185,19 @@ def test_a_lost_reply_is_not_silence_and_a_long_outage_stops_the_session(in_play
     assert [(tick["status"], tick["counts"]) for tick in ticks[1:]] == [("lost", None)] * 5
     assert len({tick["action"] for tick in ticks}) == 1
     assert (summary.stop_reason, summary.lost_ticks) == ("link_lost", 106)
+
+
+def test_a_tick_that_was_both_overdue_and_lost_replays(in_play, monkeypatch):
+    def stall_and_lose(reply):
+        ahead_us = 50_000 * (19 <= reply.sequence < 24)
+        monkeypatch.setattr(Array, "now_us", lambda array: array.driver.now_us() + ahead_us)
+        lost = 22 <= reply.sequence < 27
+        return reply._replace(status=Status.LOST, spikes=NO_SPIKES) if lost else reply
+
+    record = quick_run(0.1, observer=in_play(stall_and_lose))[1]
+    monkeypatch.undo()
+    assert record.events_of("overdue")["tick"].to_pylist() == [22, 23, 24]
+    assert bioloop.replay(record.directory).difference is None
 
 
 def test_repeated_refusals_stop_the_session(monkeypatch):

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from audit import breaches
+from audit import breaches, recorded_pulses
 from sessions import BRIEF, UNTRAINED, as_options, column, quick_run
 from support import SHARED, bioloop_cli, bioloop_json, require
 
@@ -99,14 +99,7 @@ def test_delivered_pulses_match_the_commanded_rates_and_keep_the_limits(tick_hz)
     sites = column(record.pulses, "electrode")
     delivered = [(sites == site).sum() for site in record.manifest["wiring"]["encoding"]]
     assert abs(delivered - commanded).max() <= 1
-    pulses = [
-        (
-            round(pulse["time_s"] * 1e6), pulse["electrode"], -pulse["amplitude_ua"],
-            pulse["phase_us"], pulse["second_amplitude_ua"], pulse["second_phase_us"], 0,
-        )
-        for pulse in record.pulses.to_pylist()
-    ]  # fmt: skip
-    assert not breaches(pulses, Limits(), record.geometry)
+    assert not breaches(recorded_pulses(record), Limits(), record.geometry)
 
 
 def test_replay_matches_and_notices_a_changed_record(learned, tmp_path):
