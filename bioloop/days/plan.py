@@ -33,6 +33,16 @@ class Calibrate(Settings):
     calibration: CalibrationSettings = CalibrationSettings()
     lead_ms: float | None = Field(None, gt=0, le=200)
 
+    @property
+    def names_settings(self) -> bool:
+        return "calibration" in self.model_fields_set
+
+    def settings_after(self, earlier: CalibrationSettings | None) -> CalibrationSettings:
+        """A culture keeps its own, such as a lowered amplitude. Only `force` must be said again."""
+        if self.names_settings or earlier is None:
+            return self.calibration
+        return earlier.model_copy(update={"force": False})
+
 
 class _PlayKeys(SessionSettings):
     session: str = "pong"

@@ -93,15 +93,15 @@ class Steps:
 
     def _calibrate(self, step: Step, action: Calibrate) -> str:
         sitting, seed = self._sitting, self._sitting.seed(step) or 0
-        earlier, settings = sitting.calibration, action.calibration
+        earlier = sitting.calibration
         if earlier and earlier.record in sitting.records(step):
             return f"calibrated, in {earlier.record.name}"
-        asked_for = settings if "calibration" in action.model_fields_set else None
+        settings = action.settings_after(earlier.settings if earlier else None)
         begun = any("calibration" in record.name for record in sitting.records(step))
-        may_do = earlier and action.when == "needed" and asked_for in (None, earlier.settings)
+        outdated = earlier and action.names_settings and settings != earlier.settings
         with sitting.taken_up() as dish:
             dish.lead_ms = action.lead_ms
-            if earlier and may_do and not begun:
+            if earlier and action.when == "needed" and not (outdated or begun):
                 out = self._new_record(step, "drift-check")
                 check = dish.check_drift(earlier, seed, self._stages, out)
                 check.raise_if_cut_short()

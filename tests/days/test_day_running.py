@@ -169,8 +169,13 @@ def test_calibration_is_repeated_only_for_a_culture_that_has_changed(rig, tmp_pa
     assert [record.name for record in unchanged.records] == ["01-drift-check"]
     for site in json.loads((first / "calibration.json").read_text())["wiring"]["encoding"][:5]:
         rig.culture.scale_site(site, 0)
-    changed = bioloop.day(plan, yes=True, new=True).steps[0]
+    changed = bioloop.day(write_plan(tmp_path, 'do = "calibrate"'), yes=True, new=True).steps[0]
     assert [record.name for record in changed.records] == ["01-drift-check", "01-calibration"]
+    # A step that names no settings keeps the culture's own, and showed their length.
+    used = [
+        json.loads((one / "calibration.json").read_text()) for one in (first, changed.records[1])
+    ]
+    assert used[0]["settings"] == used[1]["settings"] and changed.culture_minutes < 2
 
 
 def test_a_session_file_that_is_edited_after_the_question_is_not_played(rig, tmp_path):
