@@ -13,7 +13,7 @@ from bioloop.calibration.settings import CalibrationSettings
 from bioloop.errors import InputError
 from bioloop.overrides import merge
 from bioloop.rig.limits import Limits
-from bioloop.session.request import preset_names
+from bioloop.session.request import NOT_RESUMED, preset_names
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import Settings, parse
 from bioloop.studies.controls.arms import BLOCK_S, MINUTES
@@ -193,6 +193,9 @@ def _play(keys: dict[str, Any], before: Step | None, folder: Path) -> Play:
     if own.resume and before and "session" not in keys:
         assert isinstance(before.action, Play)
         session = before.action.session
+        # Its session file would otherwise undo what that step laid over it.
+        kept = {k: v for k, v in before.action.settings.items() if k not in NOT_RESUMED}
+        settings = merge(kept, settings)
     elif session.lower() not in preset_names():
         session = str(folder / Path(session).expanduser())
     is_file = session.lower() not in preset_names() and Path(session).exists()

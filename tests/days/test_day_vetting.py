@@ -109,6 +109,15 @@ def test_a_plan_from_windows_in_other_letter_case_is_the_same_plan(encoding, rig
     assert [step.culture_minutes for step in clean.steps] == [3.42, 7.52, 0]
 
 
+def test_a_resumed_step_keeps_what_the_step_before_changed_in_its_file(rig, tmp_path):
+    (tmp_path / "own.toml").write_text("stimulation.max_amplitude_ua = 2.4\n")
+    gentler = 'session = "own.toml"\nstimulation.max_amplitude_ua = 1.2'
+    plays = play(5, gentler), play(5, "resume = true"), play(5, 'session = "own.toml"')
+    day = bioloop.day(write_plan(tmp_path, CALIBRATE, *plays), preview=True)
+    _, first, resumed, as_in_file = (step.charge_nc for step in day.steps)
+    assert first == resumed < as_in_file
+
+
 def test_every_step_opens_the_array_in_the_same_way(rig, tmp_path):
     (tmp_path / "own.toml").write_text("[driver]\nbaud = 9600\n")
     plan = write_plan(tmp_path, CALIBRATE, 'do = "play"\nsession = "own.toml"')
