@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from bioloop.days.plan import DayPlan
+from bioloop.days.plan import DayPlan, Rest
 from bioloop.days.progress import PROGRESS, Progress, latest_day
 from bioloop.days.sitting import Sitting
 from bioloop.errors import InputError
 from bioloop.record.manifest import check_unused
+from bioloop.session.request import driver_of
 from bioloop.storage import home, using_home
 
 STAND_IN = "rehearsal"
@@ -20,7 +21,7 @@ SAME_DAY_S = 12 * 3600
 
 
 def is_simulator(spec: str) -> bool:
-    return _driver_of(spec) == "sim"
+    return driver_of(spec) == "sim"
 
 
 def rehearses(plan: DayPlan, array: str | None) -> bool:
@@ -54,7 +55,7 @@ def sitting_for(
     else:
         directory, progress = out or _dated_folder(plan, rehearsal), fresh
         check_unused(directory)
-    driver = plan.driver if _driver_of(array) == _driver_of(plan.array) else {}
+    driver = plan.driver if driver_of(array) == driver_of(plan.array) else {}
     return Sitting(plan, array, driver, culture, fast, directory, progress)
 
 
@@ -82,11 +83,11 @@ def _earlier_day(plan: DayPlan, fresh: Progress, out: Path | None) -> Path | Non
     if (directory := latest_day(fresh.culture)) is None:
         return None
     earlier = Progress.load(directory)
-    if time.time() - earlier.updated_s > SAME_DAY_S:
+    if time.time() - earlier.updated_s > SAME_DAY_S + _open_rest_s(plan, earlier):
         return None
     if earlier.stop_reason == "completed":
-        another = out or fresh.virtual_time or earlier.first_difference(plan)
-        return None if another else directory
+        another_plan = earlier.plan != fresh.plan and earlier.first_difference(plan)
+        return None if out or fresh.virtual_time or another_plan else directory
     if not any((directory / name).exists() for step in earlier.steps for name in step.records):
         return None
     if out:
@@ -97,16 +98,26 @@ def _earlier_day(plan: DayPlan, fresh: Progress, out: Path | None) -> Path | Non
     return directory
 
 
+def _open_rest_s(plan: DayPlan, earlier: Progress) -> float:
+    """A rest saves no progress as it goes, and may last for longer than a day is remembered."""
+    last = plan.steps[len(earlier.steps) - 1 : len(earlier.steps)]
+    actions = [step.action for step in last if not earlier.outcome_of(step)]
+    return sum(60 * action.minutes for action in actions if isinstance(action, Rest))
+
+
 def _require_same_day(plan: DayPlan, earlier: Progress, fresh: Progress, directory: Path) -> None:
+    if earlier.stop_reason == "runaway":
+        raise InputError(
+            f"the day in {directory} was stopped for runaway firing, so the culture should rest "
+            "until tomorrow"
+        )
     clocks = {True: "virtual", False: "real"}
     if earlier.culture.strip().casefold() != fresh.culture.strip().casefold():
         problem = f"is of culture {earlier.culture!r}, and this one of {fresh.culture!r}"
     elif earlier.virtual_time != fresh.virtual_time:
         problem = f"ran in {clocks[earlier.virtual_time]} time"
     elif number := earlier.first_difference(plan):
-        problem = f"has already had another step {number} than {plan.path} has"
-    elif earlier.stop_reason == "runaway":
-        problem = "was stopped for runaway firing, so the culture should rest until tomorrow"
+        problem = f"has already had step {number}, which {plan.path} now has differently"
     else:
         return
     raise InputError(
@@ -119,7 +130,3 @@ def _dated_folder(plan: DayPlan, rehearsal: bool) -> Path:
     names = ("-".join([*words, *[str(number)] * (number > 1)]) for number in count(1))
     days = (home() / "days").resolve()
     return next(days / name for name in names if not (days / name).exists())
-
-
-def _driver_of(spec: str) -> str:
-    return spec.partition(":")[0].strip().lower()

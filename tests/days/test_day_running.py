@@ -63,6 +63,9 @@ def test_a_day_asks_once_keeps_to_what_it_showed_and_is_not_given_twice(
     rig.pulses.clear()
     again = bioloop.day(plan, yes=True)
     assert again.completed and again.directory == day.directory and "--new" in again.notes[0]
+    write_plan(tmp_path, *steps[:2], rest(0.002), steps[3], top="seed = 1\n")
+    with pytest.raises(bioloop.InputError, match="has already had step 3"):
+        bioloop.day(plan, yes=True)
     assert not rig.pulses
 
     kept = files_in(private_home / "cultures")
@@ -96,7 +99,7 @@ def test_each_kind_of_stop_ends_the_day_and_no_minute_is_given_twice(rig, tmp_pa
     with pytest.raises(bioloop.InputError, match="has an unfinished day"):
         bioloop.day(plan, yes=True, out=tmp_path / "other")
     write_plan(tmp_path, 'do = "calibrate"', play(1))
-    with pytest.raises(bioloop.InputError, match="another step 1"):
+    with pytest.raises(bioloop.InputError, match="has already had step 1"):
         bioloop.day(plan, yes=True)
     assert not bioloop.day(plan, new=True, preview=True).resumed
     write_plan(tmp_path, CALIBRATE, play(1), rest(0.001), play(0.1))
@@ -137,11 +140,25 @@ def test_each_kind_of_stop_ends_the_day_and_no_minute_is_given_twice(rig, tmp_pa
     assert last.ticks.num_rows == 60 and "from" not in last.manifest["pretraining"]
 
 
+def test_a_day_that_was_cut_off_late_in_a_long_rest_goes_on(rig, tmp_path):
+    class Stopping(Observer):
+        def preparing(self, stage, done):
+            if stage.startswith("Resting"):
+                raise Stop.by_operator()
+
+    plan = write_plan(tmp_path, CALIBRATE, rest(24 * 60), play(1))
+    path = bioloop.day(plan, yes=True, observer=Stopping()).directory / "day.json"
+    stored = json.loads(path.read_text())
+    for hours, goes_on in ((20, True), (37, False)):
+        path.write_text(json.dumps(stored | {"updated_s": stored["updated_s"] - 3600 * hours}))
+        assert bioloop.day(plan, preview=True).resumed == goes_on
+
+
 def test_a_day_does_not_go_on_after_runaway_firing(rig, tmp_path):
     plan = write_plan(tmp_path, CALIBRATE, play(1))
     fail_after(rig, 150, Stop("runaway", "the culture has fired too fast"))
     assert bioloop.day(plan, yes=True).stop_reason == "runaway"
-    with pytest.raises(bioloop.InputError, match="should rest until tomorrow"):
+    with pytest.raises(bioloop.InputError, match=r"should rest until tomorrow$"):
         bioloop.day(plan, yes=True)
 
     progress = next(tmp_path.glob("home/days/*/day.json"))
