@@ -1,7 +1,6 @@
 """`bioloop.day`: vet a plan, show it, ask once, and take its steps in order."""
 
 import os
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,7 +18,7 @@ from bioloop.days.summary import DaySummary, Outline, StepSummary
 from bioloop.days.vetting import Vetting
 from bioloop.errors import Fault, InputError
 from bioloop.loop.console import ATTENDING
-from bioloop.loop.stop import Stop, signal_for
+from bioloop.loop.stop import Stop, raise_signal_for
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
 from bioloop.running import Stoppable, StopRequest
@@ -53,8 +52,7 @@ def day(
             return ready.summary("previewed")
         ready.confirm(yes)
         summary = ready.run(observer or Observer())
-    if number := signal_for(summary.stop_reason):
-        signal.raise_signal(number)
+    raise_signal_for(summary.stop_reason)
     return summary
 
 
@@ -108,8 +106,9 @@ class Day:
         )
         ledger = DoseLedger(sitting.culture)
         self._used_before = ledger.minutes_used()
+        behind_agent = not all(map(place.is_simulator, (plan.array, sitting.array)))
         with naming(plan.path):
-            budget.require_short_sessions(self._costs, not place.is_simulator(plan.array))
+            budget.require_short_sessions(self._costs, behind_agent)
             self._wait_s = budget.wait_s(self._costs, ledger)
             if self._wait_s and not sitting.fast:
                 raise InputError(budget.why_not_now(self._costs, ledger, self._wait_s))

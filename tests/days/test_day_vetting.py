@@ -79,6 +79,12 @@ def test_a_long_rest_parts_two_sessions_on_a_device(rig, tmp_path):
     assert bioloop.day(plan, preview=True).planned_culture_minutes == pytest.approx(80.92)
 
 
+def test_a_rig_in_place_of_the_plans_simulator_is_held_to_its_session_limit(rig, tmp_path):
+    plan = write_plan(tmp_path, CALIBRATE, play(5), rest(9), play(75), array="sim:mature:1")
+    with pytest.raises(bioloop.InputError, match="one session to the device"):
+        bioloop.day(plan, array="rig", preview=True)
+
+
 def test_the_ledger_is_counted_as_it_will_stand_at_each_step(rig, tmp_path):
     had(80, hours_ago=23.9)
     with pytest.raises(bioloop.InputError, match=r"has had 80\.0 of its 90") as refusal:
