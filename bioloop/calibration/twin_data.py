@@ -32,7 +32,7 @@ class Probes(NamedTuple):
 def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
     """From a calibration's or drift check's play-like probes, or a session's last day."""
     marks_us = microseconds(record.events_of("twin_probes_started", "twin_probes_ended"))
-    if len(marks_us) < 2 and record.ticks.num_rows:
+    if len(marks_us) < 2 and record.tick_count:
         marks_us = np.rint(np.multiply(record.recorded_spans_s[-1], 1e6)).astype(np.int64)
     if len(marks_us) < 2 or marks_us[1] - marks_us[0] < _MIN_STEPS * step_us:
         return None
@@ -53,18 +53,20 @@ def probes_in(record: Session, wiring: Wiring, step_us: int) -> Probes | None:
         sums = np.bincount(cells, weights[inside], steps * electrodes)
         return sums.astype(np.float64).reshape(steps, electrodes)
 
-    is_feedback = pc.equal(record.pulses["purpose"], "feedback")
-    pulses = record.pulses.filter(pc.invert(is_feedback))
+    # Opened apart, since `record` is held for the whole session, with all that it has read.
+    ending = Session(record.directory, from_s=(start_us - wiring.slot_us) / 1e6)
+    is_feedback = pc.equal(ending.pulses["purpose"], "feedback")
+    pulses = ending.pulses.filter(pc.invert(is_feedback))
     pulse_times_us, sites = microseconds(pulses), pulses["electrode"].to_numpy()
     if not (pulse_times_us >= start_us + lead_us).any():
         return None
     given = binned(pulse_times_us - lead_us, sites, np.ones(len(sites)))[:, wiring.encoding]
     current_ua = binned(pulse_times_us - lead_us, sites, pulses["amplitude_ua"].to_numpy())
-    spike_times_us, spike_electrodes = record.spike_arrays()
+    spike_times_us, spike_electrodes = ending.spike_arrays()
     counted = wiring.grid(lead_us).counted(spike_times_us).astype(np.float64)
     counts = binned(spike_times_us, spike_electrodes, counted)[:, wiring.readout]
 
-    feedback_us = microseconds(record.pulses.filter(is_feedback))
+    feedback_us = microseconds(ending.pulses.filter(is_feedback))
     lost_us = microseconds(record.events_of("lost"))
     ends_us = [feedback_us + wiring.slot_us, lost_us + record.manifest["period_us"] - 1]
     device = Capabilities(**record.manifest["array"]["capabilities"])

@@ -71,6 +71,8 @@ def read_manifest(directory: Path) -> dict[str, Any]:
             f"{directory} is not a bioloop session: {MANIFEST}: {error.strerror}"
         ) from None
     except ValueError as error:
+        if not path.stat().st_size:
+            raise InputError(f"{directory} has not reached its first tick") from None
         raise InputError(f"{path} is damaged: {error}") from None
     if not isinstance(manifest, dict) or manifest.get("format") != "bioloop-record":
         raise InputError(f"{path} was not written by bioloop")

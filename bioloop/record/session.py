@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bioloop.errors import InputError
-from bioloop.record.manifest import read_manifest
+from bioloop.record.manifest import MANIFEST, read_manifest
 from bioloop.record.tables import SCHEMAS
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.signals import Spikes
 from bioloop.rig.wiring import Wiring
+
+# In real time a batch holds a tenth of a second, and handing it to threads triples its cost.
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def microseconds(table: pa.Table) -> NDArray[np.int64]:
@@ -33,8 +36,9 @@ def wiring_from(stored: dict[str, Any]) -> Wiring:
 class Session:
     """A session or a calibration. Each table is read when it is first used."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
+    def __init__(self, directory: Path, from_s: float = 0) -> None:
+        """With `from_s`, earlier pulses and spikes may be left out, which saves memory."""
+        self.directory, self._from_s = directory, from_s
         self.manifest = read_manifest(directory)
 
     @property
@@ -48,6 +52,11 @@ class Session:
         positions_um = tuple((x, y) for x, y in stored["positions_um"])
         reserved = tuple(stored["reserved"])
         return Geometry(**stored | {"positions_um": positions_um, "reserved": reserved})
+
+    @property
+    def tick_count(self) -> int:
+        """For a finished record, without reading the table."""
+        return int(self.manifest["rows"]["ticks"] if "rows" in self.manifest else len(self.ticks))
 
     @cached_property
     def ticks(self) -> pa.Table:
@@ -92,23 +101,29 @@ class Session:
 
     def _read_in_time_order(self, name: str) -> pa.Table:
         # What a lost reply held arrives, and is written, after later rows.
-        table = self._read(name)
+        table = self._read(name, self._from_s)
         in_order = (np.diff(table["time_s"].to_numpy()) >= 0).all()
         return table if in_order else table.sort_by("time_s")
 
-    def _read(self, name: str) -> pa.Table:
-        path, batches = self.directory / f"{name}.arrow", []
+    def _read(self, name: str, from_s: float = 0) -> pa.Table:
+        path, batches, rows = self.directory / f"{name}.arrow", [], 0
         try:
             with pa.OSFile(str(path)) as file:
-                for batch in pa.ipc.open_stream(file):
-                    batches.append(batch)
+                for batch in pa.ipc.open_stream(file, options=_ONE_THREAD):
+                    rows += batch.num_rows
+                    if batches or from_s <= 0 or (batch["time_s"].to_numpy() >= from_s).any():
+                        batches.append(batch)
         except (OSError, pa.ArrowException):
             pass  # A crash cuts the last batch short; a finished record is checked below.
-        table = pa.Table.from_batches(batches, SCHEMAS[name]).combine_chunks()
-        expected = self.manifest.get("rows", {}).get(name, table.num_rows)
-        if table.num_rows != expected:
-            raise InputError(f"{path} is damaged: {table.num_rows} of {expected} rows can be read")
-        return table
+        if rows != (expected := self.manifest.get("rows", {}).get(name, rows)):
+            raise InputError(f"{path} is damaged: {rows} of {expected} rows can be read")
+        return pa.Table.from_batches(batches, SCHEMAS[name]).combine_chunks()
+
+
+def opened(directory: Path) -> Session | None:
+    """None for a record that was killed before it had a manifest, and so before any pulse."""
+    path = directory / MANIFEST
+    return Session(directory) if path.exists() and path.stat().st_size else None
 
 
 def load_session(directory: str | os.PathLike[str]) -> Session:

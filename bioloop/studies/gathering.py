@@ -10,7 +10,7 @@ from typing import Any
 
 from bioloop.errors import InputError
 from bioloop.record.manifest import MANIFEST
-from bioloop.record.session import Session
+from bioloop.record.session import Session, opened
 from bioloop.storage import culture_folder
 from bioloop.studies.groups import Findings, Member
 from bioloop.studies.methods import dish_of, game_of, has_earlier_weights
@@ -28,6 +28,7 @@ _LEADING = (
     "game", "dish", "control dish", "condition", REPLAYED, "ppo.decoder_ablation_mode", "frozen",
 )  # fmt: skip
 _KEYS_IN_A_NAME = 3
+_NEVER_PLAYED = "it stopped before its first tick"
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,12 @@ def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
     sessions: dict[str, Session] = {}
     left_out = []
     for directory in directories:
-        for session in _sessions_in(directory):
+        for session in _sessions_in(directory, left_out):
             identity = json.dumps(session.manifest)
             if identity in sessions:
                 left_out.append(f"{session.directory}: it was given twice, or is a copy")
-            elif not session.ticks.num_rows:
-                left_out.append(f"{session.directory}: it stopped before its first tick")
+            elif not session.tick_count:
+                left_out.append(f"{session.directory}: {_NEVER_PLAYED}")
             else:
                 sessions[identity] = Session(session.directory)
     if not sessions:
@@ -64,7 +65,7 @@ def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
     return list(sessions.values()), left_out
 
 
-def _sessions_in(directory: Path) -> list[Session]:
+def _sessions_in(directory: Path, left_out: list[str]) -> list[Session]:
     if (directory / INDEX).is_file():
         return [Session(folder) for folder in read_index(directory).finished(directory)]
     if (directory / MANIFEST).exists() or not directory.is_dir():
@@ -72,8 +73,10 @@ def _sessions_in(directory: Path) -> list[Session]:
         if (kind := session.manifest["kind"]) != "session":
             raise InputError(f"{directory} is the record of a {kind}, not of a session of play")
         return [session]
-    records = [Session(path.parent) for path in sorted(directory.glob(f"[!.]*/{MANIFEST}"))]
-    if sessions := [record for record in records if record.manifest["kind"] == "session"]:
+    folders = sorted(path.parent for path in directory.glob(f"[!.]*/{MANIFEST}"))
+    records = {folder: opened(folder) for folder in folders}
+    left_out += [f"{folder}: {_NEVER_PLAYED}" for folder in folders if not records[folder]]
+    if sessions := [one for one in records.values() if one and one.manifest["kind"] == "session"]:
         return sessions
     raise InputError(f"{directory} is not a bioloop session or sweep, and holds no session")
 

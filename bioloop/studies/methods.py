@@ -79,7 +79,7 @@ def methods(session: Session) -> str:
     sentences = [
         f"{dish_of(session).capitalize()} on an array of {geometry.count} electrodes{contacts} "
         f"played {game_of(settings)}{_opponent(settings)} for "
-        f"{session.ticks.num_rows * manifest['period_us'] / 60e6:.4g} min of {clock} time, "
+        f"{session.tick_count * manifest['period_us'] / 60e6:.4g} min of {clock} time, "
         f"at {1e6 / manifest['period_us']:.4g} ticks a second, with "
         f"{manifest['lead_us'] / 1000:g} ms from the end of a count to the next pulses.",
         *_sensory(manifest),

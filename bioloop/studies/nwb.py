@@ -147,7 +147,9 @@ def _add_electrodes(file: NWBFile, session: Session, tissue: str) -> None:
 
 def _add_spikes(file: NWBFile, session: Session, spans_s: list[tuple[float, float]]) -> None:
     count, electrodes = session.geometry.count, session.spikes["electrode"].to_numpy()
-    times_s = session.spikes["time_s"].to_numpy()[np.argsort(electrodes, kind="stable")]
+    # numpy sorts 16-bit numbers in linear time.
+    by_electrode = np.argsort(electrodes.astype(np.uint16), kind="stable")
+    times_s = session.spikes["time_s"].to_numpy()[by_electrode]
     rows = np.arange(count)
     ragged: list[tuple[Any, Any]] = [
         (

@@ -7,12 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from hdmf.backends.hdf5 import H5DataIO
 from hdmf.common import DynamicTable, DynamicTableRegion, ElementIdentifiers, VectorData
+from hdmf.data_utils import GenericDataChunkIterator
 from pynwb import NWBFile, TimeSeries
 from pynwb.epoch import TimeIntervals
 
 from bioloop.record.session import Session, microseconds
 from bioloop.studies.scores import episode_scores
 
+_ROWS_IN_A_PIECE = 1 << 16
 _PULSE_COLUMNS = {
     "amplitude_ua": "Size of the negative first phase, in µA",
     "phase_us": "Its width, in µs",
@@ -29,10 +31,28 @@ _EVENT_COLUMNS = {
 }
 
 
+class _Words(GenericDataChunkIterator):  # type: ignore[misc]
+    """A column of text, handed over in pieces. Given it whole, hdmf inspects every row."""
+
+    def __init__(self, words: pa.ChunkedArray) -> None:
+        self._words, piece = words, (min(len(words), _ROWS_IN_A_PIECE),)
+        super().__init__(buffer_shape=piece, chunk_shape=piece)
+
+    def _get_data(self, selection: tuple[slice]) -> Any:
+        return self._words[selection[0]].to_numpy()
+
+    def _get_maxshape(self) -> tuple[int]:
+        return (len(self._words),)
+
+    def _get_dtype(self) -> Any:
+        return np.dtype(object)
+
+
 def _packed(values: Any) -> Any:
-    values = np.asarray(values)
-    if not values.size or values.dtype == object:
-        return values
+    if not len(values):
+        return np.asarray(values)
+    is_text = isinstance(values, pa.ChunkedArray) and values.type == pa.string()
+    values = _Words(values) if is_text else np.asarray(values)
     return H5DataIO(values, compression="gzip", compression_opts=1, shuffle=True)
 
 
@@ -68,14 +88,14 @@ def add_pulses(file: NWBFile, session: Session) -> None:
             starts_s,
             starts_s + widths_s,
             electrode_column("electrode", "Where it was given", pulses["electrode"], file),
-            *(column(key, about, pulses[key].to_numpy()) for key, about in _PULSE_COLUMNS.items()),
+            *(column(key, about, pulses[key]) for key, about in _PULSE_COLUMNS.items()),
         )
     )
 
 
 def add_events(file: NWBFile, session: Session) -> None:
     events = session.events.sort_by("time_s")
-    columns = [column(key, about, events[key].to_numpy()) for key, about in _EVENT_COLUMNS.items()]
+    columns = [column(key, about, events[key]) for key, about in _EVENT_COLUMNS.items()]
     about = "What happened in the game, the learner and the link"
     module = file.create_processing_module("behavior", about)
     module.add(DynamicTable(name="events", description=about, columns=columns))
@@ -85,7 +105,7 @@ def add_play(file: NWBFile, session: Session) -> None:
     ticks, period_us = session.ticks, session.manifest["period_us"]
     starts_us = microseconds(ticks)
     starts_s, stops_s = starts_us / 1e6, (starts_us + period_us) / 1e6
-    wiring, statuses = session.manifest["wiring"], ticks["status"].to_numpy()
+    wiring, statuses = session.manifest["wiring"], ticks["status"]
     by_site = f"for the electrodes {wiring['encoding']}; 0 with no sensory command"
     vectors = {
         "frequency_hz": ("encoding", f"Commanded pulse rate, {by_site}"),
@@ -109,7 +129,7 @@ def add_play(file: NWBFile, session: Session) -> None:
             ),
         )
     )
-    if (lost := statuses == "lost").any():
+    if (lost := pc.equal(statuses, "lost").to_numpy()).any():
         about = "Lost ticks: their spikes are unknown, not zero"
         file.invalid_times = _intervals("invalid_times", about, starts_s[lost], stops_s[lost])
 
@@ -144,7 +164,7 @@ def _trials(session: Session, starts_s: Any, stops_s: Any, day_ends: list[int]) 
             outcomes[event["tick"]] = event["kind"]
     lasts = np.array(sorted(outcomes))
     firsts = np.append(0, lasts[:-1] + 1)
-    endings = np.array([outcomes[last] for last in lasts], object)
+    endings = pa.chunked_array([[outcomes[last] for last in lasts]])
     rewards = np.add.reduceat(session.ticks["reward"].to_numpy(), firsts)
     if pong:
         hit_ticks = session.events_of("hit")["tick"].to_numpy()

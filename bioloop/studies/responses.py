@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -61,7 +63,7 @@ def evoked(session: Session) -> Evoked:
 
 def _decoded_slots(session: Session, slot_us: int) -> NDArray[np.int64]:
     period_us, lead_us = session.manifest["period_us"], session.manifest["lead_us"]
-    ticks_us = microseconds(session.ticks)[session.ticks["status"].to_numpy() == "ok"]
+    ticks_us = microseconds(session.ticks)[pc.equal(session.ticks["status"], "ok").to_numpy()]
     runs = np.split(ticks_us, np.flatnonzero(np.diff(ticks_us) != period_us) + 1)
     starts_us = [
         # The grid starts with the first tick's pulses, one lead into the record.
@@ -90,10 +92,8 @@ def dose_by_electrode(session: Session) -> list[dict[str, Any]]:
     """First-phase charge, as the limits count it. Unconfirmed pulses count as delivered."""
     pulses, rows = session.pulses, []
     times_us, electrodes = microseconds(pulses), pulses["electrode"].to_numpy()
-    amplitudes_ua, purposes = (
-        np.abs(pulses["amplitude_ua"].to_numpy()),
-        pulses["purpose"].to_numpy(),
-    )
+    amplitudes_ua = np.abs(pulses["amplitude_ua"].to_numpy())
+    purposes = pc.index_in(pulses["purpose"], pa.array(PURPOSES)).to_numpy()
     charges_nc = amplitudes_ua * pulses["phase_us"].to_numpy() / 1000
     mornings_us = np.array([start_s for start_s, _ in session.recorded_spans_s[1:]]) * 1e6
     for electrode in np.unique(electrodes).tolist():
@@ -101,9 +101,10 @@ def dose_by_electrode(session: Session) -> list[dict[str, Any]]:
         at_us, given_nc = times_us[mine], charges_nc[mine]
         total_nc = np.append(0, given_nc.cumsum())
         minute_nc = total_nc[1:] - total_nc[at_us.searchsorted(at_us - 60_000_000, "right")]
+        by_purpose_nc = np.bincount(purposes[mine], given_nc, len(PURPOSES)).tolist()
         rows.append(
             {"electrode": electrode, "pulses": len(mine)}
-            | {f"{name}_nc": float(given_nc[purposes[mine] == name].sum()) for name in PURPOSES}
+            | {f"{name}_nc": nc for name, nc in zip(PURPOSES, by_purpose_nc, strict=True)}
             | {
                 "max_amplitude_ua": float(amplitudes_ua[mine].max()),
                 "max_phase_nc": float(given_nc.max()),

@@ -16,6 +16,8 @@ from support import require
 import bioloop
 from bioloop.calibration.profile import Profile
 from bioloop.overrides import merge
+from bioloop.record.manifest import new_directory
+from bioloop.record.session import Session
 from bioloop.storage import using_home
 from bioloop.studies.methods import methods, who_learned
 from bioloop.studies.nwb import export_nwb
@@ -143,6 +145,22 @@ def test_a_killed_session_with_lost_ticks_says_so(played, tmp_path):
     done = report(killed(played, tmp_path / "killed"))
     assert "Unfinished:" in text_of(done.path) and "5 ticks lost" in text_of(done.path)
     assert "1 session that did not complete" in done.findings.warnings()[0]
+
+
+def test_a_session_killed_before_its_manifest_does_not_hold_up_its_folder(played, tmp_path):
+    copied(played, tmp_path / "whole")
+    empty = new_directory("pong", tmp_path / "empty")
+    assert report(tmp_path).left_out == [f"{empty}: it stopped before its first tick"]
+    with pytest.raises(bioloop.InputError, match="has not reached its first tick"):
+        report(empty)
+
+
+def test_the_end_of_a_record_can_be_read_alone(played, tmp_path):
+    place = copied(played, tmp_path / "small batches", spikes=lambda table: table)
+    whole, ending = Session(place).spikes, Session(place, from_s=20).spikes
+    wanted = (column(whole, "time_s") >= 20).sum()
+    assert wanted <= ending.num_rows < min(wanted + 100, whole.num_rows)
+    assert ending.equals(whole.slice(whole.num_rows - ending.num_rows))
 
 
 @pytest.mark.parametrize(
