@@ -10,7 +10,7 @@ from bioloop.calibration.results import RecordPath, Stored
 from bioloop.days.plan import DayPlan, Step
 from bioloop.record.dose import DoseLedger
 from bioloop.record.manifest import MANIFEST
-from bioloop.record.session import Session
+from bioloop.record.session import opened
 from bioloop.storage import culture_folder
 
 PROGRESS, LATEST = "day.json", "latest-day.json"
@@ -82,12 +82,6 @@ def latest_day(culture: str) -> Path | None:
 
 def mark_latest(culture: str, directory: Path) -> None:
     write_stored(culture_folder(culture) / LATEST, _Latest(directory=directory))
-
-
-def opened(directory: Path) -> Session | None:
-    """None for a record that was killed before it had a manifest, and so before any pulse."""
-    path = directory / MANIFEST
-    return Session(directory) if path.exists() and path.stat().st_size else None
 
 
 def minutes_given(directory: Path, ledger: DoseLedger) -> float:

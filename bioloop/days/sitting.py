@@ -10,11 +10,11 @@ from typing import Any
 from bioloop.calibration.profile import Profile
 from bioloop.calibration.results import Calibration
 from bioloop.days.plan import Controls, DayPlan, Play, Rest, Step
-from bioloop.days.progress import Progress, minutes_given, opened
+from bioloop.days.progress import Progress, minutes_given
 from bioloop.errors import InputError
 from bioloop.overrides import merge
 from bioloop.record.dose import DoseLedger
-from bioloop.record.session import Session
+from bioloop.record.session import Session, opened
 from bioloop.rig.array import Array
 from bioloop.session.arrays import open_array
 from bioloop.session.cultures import Dish, take_up
