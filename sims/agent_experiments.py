@@ -91,7 +91,7 @@ def report(results, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=5_000_000, help="of each arm")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--recipe", choices=["best", "paper"], default="best")
     parser.add_argument("--out", type=Path, default=Path("out/agent_experiments"))
     arguments = parser.parse_args()
