@@ -22,7 +22,7 @@ def never() -> bool:
 def wake_promptly() -> None:
     """Let this thread go ahead of ordinary programs, if the system allows this user that."""
     if sys.platform == "linux":
-        with suppress(PermissionError):
+        with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
 
 

@@ -1,14 +1,17 @@
 """The clock and the dispatcher, on a virtual clock where each delay is chosen."""
 
+import errno
 import random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from rig_support import probe
 
 from bioloop.arrays.rigs.alignment import GUARD_US, AlignedClock
 from bioloop.arrays.rigs.dispatch import Dispatcher
-from bioloop.rig.clock import VirtualClock
+from bioloop.errors import Fault
+from bioloop.rig.clock import VirtualClock, wake_promptly
 
 TIMING_US = 3000
 
@@ -52,6 +55,27 @@ def test_a_pulse_is_dropped_rather_than_sent_late_or_blind(bench, woke_us, heard
     assert not bench.fired and not bench.dispatcher.queue
     assert "was not sent" in bench.dispatcher.doubt_about(0, 20_000)
     assert bench.dispatcher.take(10**9) == ([], [])
+
+
+def test_a_window_is_in_doubt_while_its_pulse_is_still_queued(bench):
+    assert not bench.dispatcher.doubt_about(0, 10_000)
+    assert "was not sent" in bench.dispatcher.doubt_about(10_000, 20_000)
+
+
+def test_a_mark_from_before_a_pulse_was_sent_does_not_confirm_it(bench):
+    bench.host.wait_until(10_000)
+    bench.dispatcher.fire_due(True)
+    with pytest.raises(Fault, match="electrode 9 gave a pulse that bioloop did not send"):
+        bench.dispatcher.confirm(9_000, 9)
+    assert bench.dispatcher.take(10**9) == ([], [])
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EINVAL, errno.ENOSYS])
+def test_real_time_priority_may_be_denied_in_any_way(monkeypatch, code):
+    denial = Mock(side_effect=OSError(code, "denied"))
+    monkeypatch.setattr("os.sched_setscheduler", denial)
+    wake_promptly()
+    denial.assert_called_once()
 
 
 def test_a_busy_stimulator_is_waited_for_while_there_is_time(bench):

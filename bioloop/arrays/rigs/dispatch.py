@@ -64,7 +64,8 @@ class Dispatcher:
 
     def confirm(self, mark_us: int, electrode: int) -> None:
         waiting = self._waiting[electrode]
-        if not waiting:
+        # A sample that was taken before a pulse was sent cannot show that pulse.
+        if not waiting or mark_us + GUARD_US < waiting[0].stream_us:
             if self._unmarked[electrode]:  # It is already in the record, as unconfirmed.
                 self._unmarked[electrode] -= 1
                 self._mistimed.add(mark_us, mark_us + ARTIFACT_US, "a pulse came very late")
@@ -99,6 +100,8 @@ class Dispatcher:
 
     def doubt_about(self, from_us: int, until_us: int) -> str:
         """Why the window's pulses were not as commanded, if they were not."""
+        if self.queue and self.queue[0].time_us < until_us:
+            return "a pulse was not sent, as the computer woke too late"
         for electrode, waiting in self._waiting.items():
             if any(from_us <= sent.pulse.time_us + self._timing_us < until_us for sent in waiting):
                 return f"a pulse on electrode {electrode} did not show in the recording in time"
