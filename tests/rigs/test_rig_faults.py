@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from link_support import BEAT_ELECTRODE, ECHO_ELECTRODE, ECHO_US
-from rig_support import LENIENT, RIGS, SITES, deliver, emulated, offer, probe, windows
+from rig_support import LENIENT, RIGS, SITES, deliver, emulated, offer, probe, read, windows
 
 import bioloop
 from bioloop.arrays.rigs import feed
@@ -29,15 +29,14 @@ def recorder(rig):
     return rig.emulator.board if rig.is_intan else rig.emulator.gui
 
 
-def steady_counts(replies):
-    return [
-        int((r.spikes.electrodes == BEAT_ELECTRODE).sum()) for r in replies if r.status is Status.OK
-    ]
-
-
-def assert_steady(counts):
-    """A spike on a window's edge may fall on either side of it."""
-    assert counts and set(counts) <= {9, 10, 11}
+def assert_steady(replies):
+    """Each window that is not flagged holds every beat once, to within a sample or two."""
+    whole = [reply for reply in replies if reply.status is Status.OK]
+    assert whole
+    for reply in whole:
+        beats_us = reply.spikes.times_us[reply.spikes.electrodes == BEAT_ELECTRODE]
+        gaps_us = np.diff([reply.start_us, *beats_us, reply.end_us])
+        assert gaps_us.min() >= 0 and gaps_us.max() < 10_100 and gaps_us[1:-1].min() > 9_900
 
 
 def test_each_parameter_changes_only_itself_and_pulses_are_counted(rig):
@@ -83,6 +82,8 @@ def test_whatever_another_program_left_running_is_silenced(rig):
         assert max(abs(pulse.first_ua) for pulse in rig.given()[left_over:]) <= 2
     if rig.is_intan:
         assert not rig.emulator.board.running and not rig.emulator.board.sequencers
+        left = rig.emulator.channels[rig.emulator.channel_names[50]]
+        assert left["firstphaseamplitudemicroamps"].value == "0"
     else:
         assert rig.emulator.firmware.steady_ua(1) == 0 and all(rig.emulator.firmware.marking)
 
@@ -101,7 +102,7 @@ def test_a_flood_on_one_electrode_leaves_the_count_on_another_exact_or_flagged(r
         replies = windows(array, 4)
         assert (np.concatenate([r.spikes.electrodes for r in replies]) == 40).sum() > 1000
         rig.bench.cells.beats_us = {BEAT_ELECTRODE: 10_000}
-        assert_steady(steady_counts(replies[1:] + windows(array, 2)))
+        assert_steady(replies + windows(array, 2))
 
 
 def test_missing_data_is_a_lost_window_and_never_silence(rig):
@@ -113,11 +114,10 @@ def test_missing_data_is_a_lost_window_and_never_silence(rig):
             rig.emulator.gui.message_number += 3
 
     with rig.open() as array:
-        windows(array, 1)
+        read(array, array.now_us())
         rig.do(lose)
-        time.sleep(0.05)
-        assert array.stop().status is Status.LOST or windows(array, 1)[0].status is Status.LOST
-        assert_steady(steady_counts(windows(array, 3)))
+        assert read(array, array.now_us() + 50_000).status is Status.LOST
+        assert_steady(windows(array, 3))
 
 
 @pytest.mark.parametrize("offset", [-9_000, 10**9])
@@ -192,11 +192,11 @@ def test_a_pulse_that_bioloop_did_not_send_is_a_fault(rig):
 
 def test_blocks_of_any_size_give_the_same_counts(tmp_path):
     with emulated("stimjim", tmp_path) as rig, rig.open() as array:
-        sizes, counts = random.Random(0), []
+        sizes, replies = random.Random(0), []
         for _ in range(4):
             rig.emulator.gui.buffer_us = sizes.randint(3_000, 70_000)
-            counts += steady_counts(windows(array, 1))
-    assert_steady(counts)
+            replies += windows(array, 1)
+    assert_steady(replies)
 
 
 HOST = """
@@ -221,6 +221,6 @@ def test_the_last_pulse_comes_within_250_ms_of_the_host_being_killed(rig):
             time.sleep(0.01)
         host.kill()
         killed_us = rig.bench.now_us()
-    time.sleep(1)
+    time.sleep(0.6)
     assert host.returncode == -9
     assert rig.given()[-1].time_us - killed_us <= 250_000

@@ -37,6 +37,8 @@ _ONE_PULSE_A_TRIGGER = {
     "posttriggerdelaymicroseconds": 0,
     "stimenabled": True,
 }
+# RHX never resets a sequencer, so one that was stopped in mid-train may go on in the next run.
+_NO_CURRENT = {"firstphaseamplitudemicroamps": 0, "secondphaseamplitudemicroamps": 0}
 _BIPHASIC = {
     "shape": "biphasic",
     "polarity": "negativefirst",
@@ -121,6 +123,8 @@ class Intan:
         self._run()
 
     def silence(self) -> None:
+        """A stop cuts a pulse part-way, so one that was just triggered is given time to end."""
+        time.sleep(SHORTEST_INTERVAL_US / 1e6)
         self._stop()
 
     def close(self) -> None:
@@ -157,6 +161,7 @@ class Intan:
         amplifiers = [f"{port}-{n:03}" for port, count in counts.items() for n in range(count)]
         outputs = [name for name in _OUTPUTS if commands.get(f"{name}.stimenabled")]
         commands.set({f"{name}.stimenabled": False for name in amplifiers + outputs})
+        commands.set(_by_channel(dict.fromkeys(amplifiers, _NO_CURRENT)))
         commands.do(f"execute manualstimtriggeroff f{key}" for key in range(1, KEYS + 1))
         self._upload([""])
         if missing := [name for name in self._electrodes if name not in amplifiers]:
@@ -204,10 +209,7 @@ class Intan:
             if name != self._marker
         }
         self._enabled = changed
-        self._commands.set(
-            values
-            | {f"{name}.{key}": v for name, own in channels.items() for key, v in own.items()}
-        )
+        self._commands.set(values | _by_channel(channels))
         self._upload(changed)
         self._enabled = list(channels)
 
@@ -252,6 +254,10 @@ class Intan:
             self._store({})
         except (Fault, OSError) as error:  # Raising it would hide the session's own result.
             logging.getLogger(__name__).warning("RHX may still hold stored pulses: %s", error)
+
+
+def _by_channel(channels: Mapping[str, Mapping[str, object]]) -> dict[str, object]:
+    return {f"{name}.{key}": value for name, own in channels.items() for key, value in own.items()}
 
 
 def _settings_for(shape: Pulse, key: int) -> dict[str, object]:
