@@ -1,11 +1,15 @@
 """The StimJim's and the ZMQ Interface's own traps."""
 
 import json
+import threading
+import time
+from contextlib import closing
 
 import pytest
-from rig_support import SITES, deliver, emulated, offer, probe, windows
+from rig_support import SITES, TOKEN, deliver, emulated, offer, probe, windows
 
-from bioloop.arrays.rigs.stimjim import Train, weakest_balanced_ua
+from bioloop.arrays.rigs.file import read_rig
+from bioloop.arrays.rigs.stimjim import StimJim, Train, weakest_balanced_ua
 from bioloop.emulators.stimjim_firmware import DAC_UA, Firmware
 from bioloop.errors import Fault, InputError
 from bioloop.rig.signals import Status
@@ -80,6 +84,44 @@ def test_only_whole_balanced_currents_on_its_two_electrodes_are_sent(tmp_path):
     assert [pulse.second_ua for pulse in reply.pulses] == [2, 3]
     assert [round(pulse.second_ua / DAC_UA) for pulse in given] == [19, 29]
     assert not [line for line in lines if "." in line or line[0] in "MVACD"]
+
+
+def stimjim_of(rig):
+    return closing(StimJim(read_rig(rig.path, {})[0].stimjim, TOKEN))
+
+
+def test_no_train_is_edited_or_started_while_one_runs(tmp_path):
+    with emulated("stimjim", tmp_path) as rig, stimjim_of(rig) as stimjim:
+        firmware, heard = rig.emulator.firmware, []
+        obey = firmware.obey
+
+        def watched(line, now_us):
+            firmware.advance(now_us)
+            heard.append((line[0], firmware.due_us))
+            obey(line, now_us)
+
+        firmware.obey = watched
+        for amplitude_ua in (2.0, 2.0, 3.0):
+            stimjim.prepare(pulses := [probe(amplitude_ua=amplitude_ua)])
+            while not stimjim.fire(pulses):
+                time.sleep(0.0005)
+                stimjim.listen()
+        while len(heard) < 5:
+            time.sleep(0.01)
+        assert heard == [(letter, None) for letter in "STTST"]
+
+
+def test_the_answer_to_an_earlier_programs_stop_is_not_taken_for_ours(tmp_path):
+    with emulated("stimjim", tmp_path) as rig:
+        emulator, obey = rig.emulator, rig.emulator.obey
+
+        def stale_answer_first(text):
+            emulator.obey, emulator.firmware.printed = obey, "Forcing U train to stop\r\n"
+            threading.Timer(0.1, rig.do, [lambda: obey(text)]).start()
+
+        emulator.obey, emulator.firmware.marking[1] = stale_answer_first, False
+        with stimjim_of(rig):
+            assert all(emulator.firmware.marking)
 
 
 def test_a_train_that_is_read_back_differently_is_never_started(tmp_path):

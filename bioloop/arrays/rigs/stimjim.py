@@ -167,7 +167,8 @@ class StimJim:
         # both timers stop, and the IN pins go back from starting trains to marking them.
         self._write("999\n" + "?\n" * bool(emulator) + "R0,0,1\nR1,0,1\nT-1\nU-1\n")
         deadline_s = time.monotonic() + PATIENCE_S
-        while "Forcing U train to stop" not in self._text:
+        # The answer to an earlier program's parting stop may still be on its way.
+        while "Forcing U train to stop" not in self._text.partition("Programming IN1")[2]:
             if not select.select([self._line], [], [], max(0, deadline_s - time.monotonic()))[0]:
                 raise Fault(f"what is on {self._line.port} does not answer as a StimJim does")
             self._read()
