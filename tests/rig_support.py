@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from link_support import Metronome
 
@@ -53,7 +54,8 @@ def emulated(rig, folder, **options):
     def driver(**options):
         return open_driver(DriverRequest(str(path), options=LENIENT | options))
 
-    with closing(emulator):
+    # The emulator has no threads to wind down.
+    with closing(emulator), patch("bioloop.arrays.rigs.intan.WIND_DOWN_S", 0.01):
         (thread := threading.Thread(target=run, daemon=True)).start()
         try:
             yield SimpleNamespace(

@@ -19,9 +19,10 @@ IDLE_S = 0.02
 
 
 class _Port:
-    """It takes one client, and then listens no more until it is told to."""
+    """It takes one client. Unless it stays open, it then listens no more until it is told to."""
 
-    def __init__(self) -> None:
+    def __init__(self, stays_open: bool = False) -> None:
+        self._stays_open = stays_open
         self.server: socket.socket | None = None
         self.client: socket.socket | None = None
         self.number = 0
@@ -53,11 +54,15 @@ class _Port:
             self.disconnect()
 
     def disconnect(self) -> None:
-        for link in filter(None, (self.server, self.client)):
-            link.close()
-        self.server = self.client = None
+        if self.client:
+            self.client.close()
+            self.client = None
+        if self.server and not self._stays_open:
+            self.server.close()
+            self.server = None
 
     def close(self) -> None:
+        self._stays_open = False
         self.disconnect()
         self._reserved.close()
 
@@ -70,7 +75,7 @@ class _Port:
 
 
 class Rhx:
-    """One liberty: the command port listens again by itself, where RHX needs a click."""
+    """One liberty: the command port stays open, where RHX needs a click for each client."""
 
     def __init__(
         self,
@@ -98,7 +103,7 @@ class Rhx:
             Item("TCPNumberDataBlocksPerWrite", "10", 100),
             Item("BioloopEmulator", token),
         )
-        self.ports = {"command": _Port(), "waveform": _Port(), "spike": _Port()}
+        self.ports = {"command": _Port(stays_open=True), "waveform": _Port(), "spike": _Port()}
         self.ports["command"].listen()
         self.held_keys: set[str] = set()
         self.wedged = False
@@ -120,7 +125,7 @@ class Rhx:
         blocks = int(self.settings["tcpnumberdatablocksperwrite"].value)
         streaming = board.running and not self.wedged
         wait_s = (board.due_us(blocks) - self.bench.now_us()) / 1e6 if streaming else IDLE_S
-        links = [port.server for port in self.ports.values() if port.server]
+        links = [port.server for port in self.ports.values() if port.server and not port.client]
         links += filter(None, [command.client])
         ready = select.select(links, [], [], max(0, min(wait_s, IDLE_S)))[0]
         for port in self.ports.values():
@@ -166,8 +171,6 @@ class Rhx:
             self.obey(data.decode("latin-1"))
         else:  # The run and its settings go on as they were.
             port.disconnect()
-        if not port.client:
-            port.listen()
 
     def _answer(self, words: list[str], index: int) -> str:
         match words:
