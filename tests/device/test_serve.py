@@ -14,6 +14,7 @@ from link_support import agent_process, agent_thread, exchange, metronome_driver
 from support import ROOT, bioloop_cli, bioloop_json
 
 from bioloop.arrays.registry import DriverRequest, open_driver
+from bioloop.cli.commands import check
 from bioloop.device import wire_checks
 from bioloop.device.agent import Agent
 from bioloop.device.serving import ServeOptions, serve
@@ -166,6 +167,16 @@ def test_the_doom_bridge_needs_an_id_and_consent_on_a_live_array(monkeypatch, gi
     monkeypatch.setattr("bioloop.device.serving.open_driver", lambda request: live)
     with pytest.raises(InputError, match="--culture ID and --yes"):
         serve(ServeOptions("live", "udp://127.0.0.1:0", **given))
+
+
+def test_a_dummy_load_on_a_live_array_is_pulsed_only_with_consent(monkeypatch):
+    live = metronome_driver(simulated=False)
+    monkeypatch.setattr("bioloop.session.arrays.open_array", lambda *_, **__: Array(live))
+    with pytest.raises(InputError, match="--yes that no cells are on it"):
+        check.command("live", seconds=0.5, dummy_load=9)
+    assert not live.tissue.pulses
+    check.command("live", seconds=0.5, dummy_load=9, yes=True)
+    assert len(live.tissue.pulses) == 5
 
 
 def test_check_measures_without_stimulating(metronome):

@@ -1,3 +1,4 @@
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -29,6 +30,9 @@ def command(
             help="Say that NO cells are connected, and pulse a resistor in this electrode's place.",
         ),
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Pulse a live array's dummy load unasked.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Measure an array and its link, without stimulating; or pulse a dummy load."""
@@ -41,12 +45,11 @@ def command(
         raise InputError(f"--seconds is {seconds:g}; allowed: 0.1 to {MAX_SECONDS}")
     options = group_settings(settings or (), ["driver"])["driver"]
     if dummy_load is not None:
-        with (
-            StopRequest() as stop,
-            Stoppable(),
-            open_array(array, fast=fast, options=options) as opened,
-        ):
-            return _pulse(opened, dummy_load, seconds, stop, as_json)
+        with open_array(array, fast=fast, options=options) as opened:
+            if not (opened.info.simulated or yes):
+                _confirm_no_cells(opened.info.name)
+            with StopRequest() as stop, Stoppable():
+                return _pulse(opened, dummy_load, seconds, stop, as_json)
     with (
         console().status("Opening the array") as status,
         open_array(array, fast=fast, options=options) as opened,
@@ -59,6 +62,14 @@ def command(
         console().print("Timing the round trip and tick rates")
         result |= {"round_trip_us": checkup.round_trip_us()} | checkup.tick_rates()
     return finish(result, as_json, lambda out: _show(result, out))
+
+
+def _confirm_no_cells(name: str) -> None:
+    from bioloop.calibration.display import ask
+
+    question = f"These pulses enter no record or dose ledger. Are all cells off array {name}?"
+    if not (sys.stdin.isatty() and ask(question)):
+        raise InputError(f"array {name} is live; confirm with --yes that no cells are on it")
 
 
 def _pulse(
