@@ -10,11 +10,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import bioloop
-from bioloop.device.ledger import Ledger, append
+from bioloop.device.ledger import SESSION_GAP_US, Ledger, append
 from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.clock import Interrupted, never
 from bioloop.rig.driver import ArrayInfo, Driver
-from bioloop.rig.gate import Gate, Refusal
+from bioloop.rig.gate import MINUTE_US, Gate, Refusal
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import Limits
 from bioloop.rig.signals import Command, Pulse, Reply
@@ -22,6 +22,8 @@ from bioloop.rig.signals import Command, Pulse, Reply
 LOG_VERSION = 1
 LOG_COLUMNS = "unix_s,time_us,electrode,first_ua,first_us,second_ua,second_us,purpose,confirmed"
 SYNC_EVERY_S = 1.0
+# A host listens for a baseline before its first pulse.
+FIRST_PULSE_AFTER_US = 5_000_000
 
 
 class LedgeredGate(Gate):
@@ -50,6 +52,9 @@ class LedgeredGate(Gate):
             return Refusal(
                 refusal.limit, f"{used}; the agent's limit is {self.limits.daily_minutes:g}"
             )
+        elif refusal.limit.startswith("session"):
+            rule = f"the agent's session ends after {SESSION_GAP_US // MINUTE_US} quiet minutes"
+            return Refusal(refusal.limit, f"{refusal.detail}; {rule}")
         return refusal
 
 
@@ -75,7 +80,11 @@ class GuardedArray(Array):
     @property
     def info(self) -> ArrayInfo:
         """With the limits that the agent enforces, which are what hosts are told."""
-        return replace(self.driver.info, limits=self.limits)
+        info = replace(self.driver.info, limits=self.limits)
+        if info.virtual_time:  # The host may skip past the session's end.
+            return info
+        began_us = self.ledger.session_began_us(self.now_us() + FIRST_PULSE_AFTER_US)
+        return replace(info, session_began_us=began_us)
 
     def receive(self, interrupted: Interrupted = never) -> Reply | None:
         reply = super().receive(interrupted)

@@ -60,19 +60,23 @@ class Ledger:
         """In the last 24 hours."""
         return self._used_us(self._bouts, now_us) / MINUTE_US
 
+    def session_began_us(self, time_us: int) -> int | None:
+        """The start of the session that a pulse at this time would join, if there is one."""
+        joins = self._bouts and time_us - self._bouts[-1].end_us <= SESSION_GAP_US
+        return self._bouts[-1].session_start_us if joins else None
+
     def limits_for_new_gate(self, time_us: int) -> Limits | None:
         """What is left of the session that a pulse at this time joins. None if the gate stays."""
-        last = self._bouts[-1] if self._bouts else None
-        if last is None or time_us - last.end_us > SESSION_GAP_US:
+        if (began_us := self.session_began_us(time_us)) is None:
             self._carried_nc = 0.0
             return self._limits
         if self._current:
             return None
-        self._carried_nc = last.session_nc
-        minutes = (time_us - last.session_start_us) / MINUTE_US
+        self._carried_nc = self._bouts[-1].session_nc
+        minutes = (time_us - began_us) / MINUTE_US
         return replace(
             self._limits,
-            dose_per_session_nc=max(_NOTHING, self._limits.dose_per_session_nc - last.session_nc),
+            dose_per_session_nc=max(_NOTHING, self._limits.dose_per_session_nc - self._carried_nc),
             session_minutes=max(_NOTHING, self._limits.session_minutes - max(0, minutes)),
         )
 
@@ -90,9 +94,8 @@ class Ledger:
         bout = self._bout_at(first_us)
         if bout is None:
             self._settle(gate)
-            last = self._bouts[-1] if self._bouts else None
-            joins = last is not None and first_us - last.end_us <= SESSION_GAP_US
-            bout = Bout(first_us, 0, last.session_start_us if last and joins else first_us, 0.0)
+            began_us = self.session_began_us(first_us)
+            bout = Bout(first_us, 0, first_us if began_us is None else began_us, 0.0)
             self._bouts = [old for old in self._bouts if old.end_us > first_us - DAY_US] + [bout]
             self._current, self._written_until_us = bout, first_us
             self._count_earlier_bouts(first_us)

@@ -24,6 +24,8 @@ def pack_welcome(info: ArrayInfo) -> bytes:
     for key in OPTIONAL:
         if not described["capabilities"][key]:
             del described["capabilities"][key]
+    if info.session_began_us is None:
+        del described["session_began_us"]
     return bytes(msgpack.packb(described))
 
 
@@ -33,7 +35,7 @@ def unpack_welcome(body: bytes) -> ArrayInfo:
         raise BadFrame(f"a handshake of {len(body)} bytes")
     try:
         described = msgpack.unpackb(body)
-        geometry = _geometry(described["geometry"])
+        geometry, began_us = _geometry(described["geometry"]), described.get("session_began_us")
         return ArrayInfo(
             printable(_typed(described["name"], str)),
             geometry,
@@ -41,6 +43,7 @@ def unpack_welcome(body: bytes) -> ArrayInfo:
             _typed(described["virtual_time"], bool),
             _capabilities(described["capabilities"], geometry),
             _limits(described["limits"]),
+            None if began_us is None else _typed(began_us, int),
         )
     except (ValueError, TypeError, LookupError) as error:
         raise BadFrame(f"the handshake is malformed ({error!r:.200})") from None

@@ -20,6 +20,7 @@ class Array:
         self.driver = driver
         self.limits = driver.info.limits.tightened_by(limits or Limits())
         self.gate = Gate(self.limits, driver.info.geometry)
+        self.gate.first_pulse_us = driver.info.session_began_us
         self._dropped: tuple[Status, str] | None = None
 
     @property

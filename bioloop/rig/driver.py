@@ -83,6 +83,8 @@ class ArrayInfo:
     capabilities: Capabilities = field(default_factory=Capabilities)
     limits: Limits = field(default_factory=Limits)
     """The device's own. A host may be stricter, never looser."""
+    session_began_us: int | None = None
+    """Set if the device counts earlier pulses, from this time on, toward the session's limits."""
 
 
 class Driver(ABC):

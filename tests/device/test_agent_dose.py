@@ -81,9 +81,22 @@ def test_reconnecting_resets_no_limit(start, limit, refusal):
     assert outcomes[1][0] == 4 and refusal in outcomes[1][1]
 
 
+def test_a_host_counts_its_session_from_where_the_agent_does(tmp_path):
+    driver = metronome_driver(fast=False, tissue=Inert())
+    with GuardedArray(driver, Limits(), tmp_path, None) as own:
+        assert own.info.session_began_us is None
+        now_us = own.now_us()
+        own.send(Command(0, now_us + 500_000, now_us + 10**6, now_us, train(now_us + 500_000, 1)))
+        assert own.receive().status is Status.OK
+        with agent_thread(own) as address, Array(open_driver(DriverRequest(address))) as host:
+            assert now_us <= host.gate.first_pulse_us <= own.gate.first_pulse_us
+        assert own.ledger.session_began_us(now_us + 11 * MINUTE_US) is None
+
+
 def test_a_session_ends_after_ten_quiet_minutes_and_the_day_rolls(start):
     array = start(dose_per_session_nc=120, daily_minutes=1.5)
-    assert stimulate(array, 99) == (60, "session dose: electrode 10 would pass 120 nC")
+    reason = "electrode 10 would pass 120 nC; the agent's session ends after 10 quiet minutes"
+    assert stimulate(array, 99) == (60, f"session dose: {reason}")
     array.rest(9 * MINUTE_US)
     assert stimulate(array, 1)[0] == 0
     array.rest(2 * MINUTE_US)

@@ -54,7 +54,9 @@ def check_body(kind, fields, body):
             assert messages.unpack_bin(body, 260) == (ack, SlotGrid(**fields), readout)
         case Kind.WELCOME:
             fields["capabilities"] = asdict(Capabilities(**fields["capabilities"]))
-            assert json.dumps(asdict(unpack_welcome(body))) == json.dumps(fields)
+            assert json.dumps(asdict(unpack_welcome(body))) == json.dumps(
+                fields | {"session_began_us": None}
+            )
             assert pack_welcome(unpack_welcome(body)) == body
         case Kind.REPORT:
             times_us, electrodes = fields.pop("spike_times_us"), fields.pop("spike_electrodes")
