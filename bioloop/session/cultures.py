@@ -255,12 +255,17 @@ def calibrate(
 ) -> Calibration:
     """Calibrate the culture on `array`, a SPEC such as "sim:mature:1", and update its profile.
 
-    `settings` has the tables `calibration`, `driver` and `limits`, and `lead_ms`. A dish that is
-    refused comes back with `usable` false and its `reasons`.
+    `settings` has the tables `calibration`, `driver` and `limits`, and `lead_ms`. What it leaves
+    out of `calibration` is as in the culture's last one. A dish that is refused comes back with
+    `usable` false and its `reasons`.
     """
     given, folder = parse(CalibrationFile, settings or {}), Path(out) if out else None
     with _taken_up(array, culture, fast, yes, seed, folder, given) as dish:
-        return dish.calibrate(given.calibration, seed, progress, folder)
+        earlier = dish.profile and dish.profile.calibration
+        kept = earlier.settings.model_dump(exclude={"force"}) if earlier else {}
+        typed = given.calibration.model_dump(exclude_unset=True)
+        chosen = parse(CalibrationSettings, kept | typed, prefix="calibration")
+        return dish.calibrate(chosen, seed, progress, folder)
 
 
 def check_culture(

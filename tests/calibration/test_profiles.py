@@ -159,3 +159,12 @@ def test_a_profile_follows_its_culture_to_another_address(bench):
 def test_the_shipped_settings_are_the_defaults():
     shipped = tomllib.loads((ROOT / "calibration/settings.toml").read_text())["calibration"]
     assert shipped == CalibrationSettings().model_dump(exclude={"force"})
+
+
+def test_calibrating_again_keeps_the_cultures_own_settings_but_not_force(bench):
+    gentle = {"max_amplitude_ua": 2.0, "force": True}
+    with bench():
+        first = calibrate("rig", "dish", settings={"calibration": QUICK | gentle})
+        again = calibrate("rig", "dish", settings={"calibration": {"feedback_sites": 1}})
+    changes = {"feedback_sites": 1, "force": False}
+    assert again.settings.model_dump() == first.settings.model_dump() | changes
