@@ -103,10 +103,16 @@ class Agent:
         elif self._reading:
             self._read_towards(self._reading)
         elif not self._virtual:
-            # Only what the array already has, or the next command would have to wait.
-            ready_us = self._now_us() - self._latency_us
-            if ready_us - self._read_us >= IDLE_READ_US:
-                self._read(Command(0, ready_us, ready_us, ready_us))
+            self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        """Only what the array already has, or the next command would have to wait."""
+        ready_us = self._now_us() - self._latency_us
+        if ready_us - self._read_us >= IDLE_READ_US:
+            reply = self._read(Command(0, ready_us, ready_us, ready_us))
+            # No command is there to take the news of a pulse that went out off its time.
+            if reply and reply.status is Status.LATE and self._host:
+                self._host.backlog.mark_gap(ready_us, reply.reason)
 
     def _listen(self, timeout_us: int) -> None:
         data = self._link.receive(timeout_us)

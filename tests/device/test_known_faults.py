@@ -1,5 +1,6 @@
 """Faults that other rigs and libraries have shipped, each shown not to be here."""
 
+import threading
 import tracemalloc
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -241,3 +242,28 @@ def test_virtual_and_real_time_are_never_mixed():
         driver.info = replace(driver.info, virtual_time=False)
         with pytest.raises(InputError, match="runs in real time"):
             open_driver(DriverRequest(address, fast=True))
+
+
+def test_a_pulse_off_its_time_spoils_a_window_that_the_agent_read_unasked():
+    driver, read_ahead = metronome_driver(fast=False), threading.Event()
+    receive = driver.receive
+
+    def mistimed_once(interrupted):
+        reply = receive(interrupted)
+        if reply and reply.start_us <= start_us + 50_000 < reply.end_us:
+            read_ahead.set()
+            return reply._replace(status=Status.LATE, reason="a pulse was off its time")
+        return reply
+
+    patient = {"reply_wait_ms": 5000}
+    with (
+        agent_thread(driver) as address,
+        Array(open_driver(DriverRequest(address, options=patient))) as array,
+    ):
+        start_us = driver.now_us() + 300_000
+        driver.receive = mistimed_once
+        array.send(Command(0, start_us, start_us, start_us))
+        assert array.receive().status is Status.OK and read_ahead.wait(30)
+        array.send(Command(1, *[start_us + 100_000] * 3))
+        reply = array.receive()
+    assert (reply.status, reply.reason) == (Status.LOST, "a pulse was off its time")
