@@ -26,6 +26,8 @@ class Interventions:
 
     def weakened(self, pulses: list[Pulse]) -> list[Pulse]:
         """Smaller pulses, or fewer on a device that stores one shape for each electrode."""
+        if self.strength == 1:
+            return pulses
         if self._device.armed_sites:
             return [pulse for pulse in pulses if self._is_due(pulse.electrode)]
         return [self._smaller(pulse) for pulse in pulses]

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable
-from time import perf_counter_ns
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bioloop.feedback.outcome import Feedback
 from bioloop.games.match import Match, Outcome
@@ -13,13 +13,14 @@ from bioloop.loop.console import ORDER_KINDS
 from bioloop.loop.health import HealthMonitor
 from bioloop.loop.interventions import Interventions
 from bioloop.loop.pacer import Pacer
-from bioloop.loop.timing import Timing
+from bioloop.loop.timing import Stopwatch
 from bioloop.policy.player import Player
-from bioloop.record.tables import STAGES
 from bioloop.rig.pulse_plan import PulsePlanner
-from bioloop.rig.signals import Status
+from bioloop.rig.signals import Pulse, Reply, Status
 from bioloop.rig.slots import Binner
 from bioloop.rig.wiring import Wiring
+
+Counts = NDArray[np.int64]
 
 
 class Coach(Protocol):
@@ -48,12 +49,11 @@ class Loop:
     ) -> None:
         self.pacer, self.match, self.feedback = pacer, match, feedback
         self.weights_version = weights_version
-        self.timing = Timing(STAGES)
+        self.stopwatch = Stopwatch(pacer)
         self.player, self._health, self._coach = player, health, coach
         grid = wiring.grid(pacer.window_us[0])
         self._planner = PulsePlanner(grid, wiring.encoding, wiring.phase_us)
         self._binner = Binner(grid, wiring.readout, pacer.array.info.geometry.count)
-        self._real_time = not pacer.array.info.virtual_time
         self.action, self.stimulus = 0, player.silence
         self.counts = np.zeros(len(wiring.readout), np.int64)
         """The last that were decoded."""
@@ -62,76 +62,98 @@ class Loop:
         pacer.obey()
 
     def tick(self, watch: Callable[["Loop"], None]) -> None:
-        pacer, player, feedback, coach = self.pacer, self.player, self.feedback, self._coach
-        tick, time_us, began_ns = pacer.tick, pacer.time_us, perf_counter_ns()
-        if coach and (version := coach.hand_over()) is not None:
-            self.weights_version = version
+        pacer, stopwatch = self.pacer, self.stopwatch
+        # As they stand now: the reply moves the pacer on, and may bring a pause or end one.
+        tick, start_us, paused = pacer.tick, pacer.time_us, pacer.paused
+        stopwatch.start()
 
-        # Frame to pulses. Feedback, while it lasts, goes out in their place.
-        stimulus, pulses, answering = player.silence, [], feedback.running
-        paused = pacer.paused
-        if pacer.overdue() or paused:
-            pass
-        elif answering:
-            pulses = feedback.pulses(*pacer.window_us)
-        else:
-            stimulus = player.encode(self.match.observation)
-            pulses = self._planner.plan(
-                *pacer.window_us, stimulus[0].tolist(), stimulus[1].tolist()
-            )
-        if self.interventions.strength < 1:
-            pulses = self.interventions.weakened(pulses)
-        self.stimulus, encoded_ns = stimulus, perf_counter_ns()
+        # Frame to pulses.
+        self._take_new_weights()
+        pulses = self._planned_pulses()
+        stopwatch.lap("encode")
         pacer.send(pulses)
-        sent_ns, response_us = perf_counter_ns(), pacer.array.now_us() - time_us
+        stopwatch.sent()
 
         # The array is at work, so this is the time for everything else.
+        self._tell_the_others(watch)
+        stopwatch.lap("output")
+        reply = pacer.receive()
+        stopwatch.replied()
+
+        # Spikes to an action. Without usable counts, the last action is held.
+        status, counts = self._counted(reply, start_us)
+        decoded = self._decoded(counts) if status is Status.OK and counts is not None else None
+        stopwatch.lap("decode")
+
+        # The game moves, unless it must wait, and what happens in it sets off feedback.
+        waits = paused or self._game_waits(status, decoded)
+        self._advance_feedback(status)
+        outcome = Outcome() if waits else self._step_game(tick)
+
+        # The tick is on record before any rule can stop the session.
+        self._record(tick, start_us, status, counts, outcome.reward)
+        if self._coach:
+            self._coach.add(decoded, outcome.reward, outcome.episode_ended)
+        pacer.check(reply)
+        # Feedback artifacts fall outside the blanking, and would pass for signs of life.
+        if counts is not None and not (paused or self.feedback.disturbs(start_us)):
+            self._health.add(counts, pacer.period_us)
+        stopwatch.lap("game")
+        stopwatch.keep(tick)
+
+    def _take_new_weights(self) -> None:
+        if self._coach and (version := self._coach.hand_over()) is not None:
+            self.weights_version = version
+
+    def _planned_pulses(self) -> list[Pulse]:
+        """Feedback, while it lasts, goes out in place of the game."""
+        pacer, self.stimulus = self.pacer, self.player.silence
+        if pacer.overdue() or pacer.paused:
+            return []
+        if self.feedback.running:
+            pulses = self.feedback.pulses(*pacer.window_us)
+        else:
+            self.stimulus = self.player.encode(self.match.observation)
+            rates_hz, amplitudes_ua = self.stimulus
+            pulses = self._planner.plan(*pacer.window_us, rates_hz.tolist(), amplitudes_ua.tolist())
+        return self.interventions.weakened(pulses)
+
+    def _tell_the_others(self, watch: Callable[["Loop"], None]) -> None:
+        """The record's writer, the learner and the views. None is waited for in real time."""
+        pacer = self.pacer
         pacer.recorder.flush_if_due()
-        if coach:
-            coach.exchange(pacer.note)
+        if self._coach:
+            self._coach.exchange(pacer.note)
         watch(self)
         if pacer.console:
             pacer.console.watch(self)
-        idle_ns = perf_counter_ns()
-        reply = pacer.receive()
-        replied_ns, overdue_us = perf_counter_ns(), pacer.array.now_us() - pacer.time_us
 
-        # Spikes to an action. Without usable counts, the last action is held.
-        status, counts, decoded = reply.status, None, None
-        waits = paused or status is Status.SKIPPED or bool(answering and feedback.pauses)
-        if status is not Status.LOST:
-            counts = self._binner.count(reply.spikes, time_us, pacer.time_us)
-        if status is Status.OK and (answering or feedback.disturbs(time_us)):
-            status = Status.FEEDBACK
-        if status is Status.OK and counts is not None:
-            self.counts, decoded = counts, player.decode(counts)
-            # With several rounds to a frame, the game waits for the last.
-            waits, self.action = decoded is None, self.action if decoded is None else decoded
-        decoded_ns = perf_counter_ns()
+    def _counted(self, reply: Reply, start_us: int) -> tuple[Status, Counts | None]:
+        """A lost reply has no counts, which is not the same as no spikes."""
+        if reply.status is Status.LOST:
+            return Status.LOST, None
+        counts = self._binner.count(reply.spikes, start_us, self.pacer.time_us)
+        disturbed = self.feedback.running or self.feedback.disturbs(start_us)
+        return Status.FEEDBACK if disturbed and reply.status is Status.OK else reply.status, counts
 
-        # The game moves, and what happens in it sets off feedback.
-        if answering and status is not Status.SKIPPED:
-            feedback.advance(pacer.period_us)
+    def _decoded(self, counts: Counts) -> int | None:
+        """None until the last of a frame's rounds."""
+        self.counts, action = counts, self.player.decode(counts)
+        if action is not None:
+            self.action = action
+        return action
+
+    def _game_waits(self, status: Status, decoded: int | None) -> bool:
+        if status is Status.OK:
+            return decoded is None
+        return status is Status.SKIPPED or bool(self.feedback.running and self.feedback.pauses)
+
+    def _advance_feedback(self, status: Status) -> None:
+        """A skipped tick's lease is offered again. One that failed in another way is cut."""
+        if (train := self.feedback.running) and status is not Status.SKIPPED:
+            self.feedback.advance(self.pacer.period_us)
             if status is not Status.FEEDBACK:
-                pacer.note("feedback_cut", f"{answering}: {status.name.lower()}")
-        outcome = Outcome() if waits else self._step_game(tick)
-
-        counted = None if counts is None else counts.tobytes()
-        vectors = stimulus[0].tobytes(), stimulus[1].tobytes(), counted
-        choice = self.action, outcome.reward, self.weights_version
-        pacer.recorder.add_tick((tick, time_us, status, *vectors, *choice))
-        if coach:
-            coach.add(decoded, outcome.reward, outcome.episode_ended)
-        pacer.check(reply)
-        # Feedback artifacts fall outside the blanking, and would pass for signs of life.
-        if counts is not None and not (paused or feedback.disturbs(time_us)):
-            self._health.add(counts, pacer.period_us)
-        read_ns = overdue_us * 1000 if self._real_time else replied_ns - idle_ns
-        self._time(
-            tick,
-            (encoded_ns - began_ns, sent_ns - encoded_ns, idle_ns - sent_ns, read_ns),
-            (decoded_ns - replied_ns, perf_counter_ns() - decoded_ns, response_us * 1000),
-        )
+                self.pacer.note("feedback_cut", f"{train}: {status.name.lower()}")
 
     def _step_game(self, tick: int) -> Outcome:
         pacer, match = self.pacer, self.match
@@ -144,7 +166,11 @@ class Loop:
         self.feedback.react(outcome, match.observation, pacer.note)
         return outcome
 
-    def _time(self, tick: int, outbound_ns: tuple[int, ...], inbound_ns: tuple[int, ...]) -> None:
-        self.timing.add(outbound_ns + inbound_ns)
-        if self._real_time:
-            self.pacer.recorder.add_timing((tick, *outbound_ns, *inbound_ns))
+    def _record(
+        self, tick: int, start_us: int, status: Status, counts: Counts | None, reward: float
+    ) -> None:
+        rates_hz, amplitudes_ua = self.stimulus
+        counted = None if counts is None else counts.tobytes()
+        vectors = rates_hz.tobytes(), amplitudes_ua.tobytes(), counted
+        choice = self.action, reward, self.weights_version
+        self.pacer.recorder.add_tick((tick, start_us, status, *vectors, *choice))

@@ -1,12 +1,51 @@
 """How long each stage of a tick takes, summarised in constant memory."""
 
 from collections.abc import Sequence
+from time import perf_counter_ns
 
 import numpy as np
+
+from bioloop.loop.pacer import Pacer
+from bioloop.record.tables import STAGES
 
 # Buckets are 1/32 of an octave, about 2%, wide.
 _PER_OCTAVE, _OCTAVES = 32, 44
 _FOLD_ROWS = 128
+
+
+class Stopwatch:
+    """Times one tick after another. Only real time has its figures in the record."""
+
+    def __init__(self, pacer: Pacer) -> None:
+        self.timing = Timing(STAGES)
+        self._pacer, self._real_time = pacer, not pacer.array.info.virtual_time
+        self._stages_ns, self._lap_began_ns = dict.fromkeys(STAGES, 0), 0
+
+    def start(self) -> None:
+        self._lap_began_ns = perf_counter_ns()
+
+    def lap(self, stage: str) -> None:
+        now_ns = perf_counter_ns()
+        self._stages_ns[stage], self._lap_began_ns = now_ns - self._lap_began_ns, now_ns
+
+    def sent(self) -> None:
+        self.lap("send")
+        self._stages_ns["response"] = self._since_count_ended_ns()
+
+    def replied(self) -> None:
+        """In real time, the wait for the count to end is no part of reading it."""
+        self.lap("read")
+        if self._real_time:
+            self._stages_ns["read"] = self._since_count_ended_ns()
+
+    def keep(self, tick: int) -> None:
+        stages_ns = tuple(self._stages_ns.values())
+        self.timing.add(stages_ns)
+        if self._real_time:
+            self._pacer.recorder.add_timing((tick, *stages_ns))
+
+    def _since_count_ended_ns(self) -> int:
+        return 1000 * (self._pacer.array.now_us() - self._pacer.time_us)
 
 
 class Timing:

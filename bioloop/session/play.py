@@ -38,7 +38,7 @@ def play(
 ) -> Summary:
     settings, plan = request.settings, footing.plan
     earlier = request.resumed
-    earlier_ticks = earlier.manifest["earlier_ticks"] + earlier.ticks.num_rows if earlier else 0
+    earlier_ticks = earlier.manifest["earlier_ticks"] + earlier.tick_count if earlier else 0
     parts = Parts(settings, request.own, game, plan, Seeds.spawned(seed, earlier_ticks))
     checkpoint, pretraining = parts.first_checkpoint(footing, request.starts_from, observer)
     parts.take_seats(checkpoint.mean_counts, dish.array.info.geometry)
@@ -167,7 +167,7 @@ class _Watcher:
             "culture_minutes": round(counts["play_minutes"] + self._earlier_minutes, 4),
             "wall_s": round(time.monotonic() - self._began_s, 2),
             "max_dose_nc": max(pacer.array.gate.dose_nc().values(), default=0),
-            "timing": loop.timing.summary() if loop else {},
+            "timing": loop.stopwatch.timing.summary() if loop else {},
         }
 
     def _counts(self, pacer: Pacer, loop: Loop | None) -> dict[str, Any]:
