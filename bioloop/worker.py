@@ -23,6 +23,17 @@ def give_way(wholly: bool = False) -> None:
         os.sched_setscheduler(0, os.SCHED_IDLE if wholly else os.SCHED_BATCH, os.sched_param(0))
 
 
+class _NoPandas:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def do_without_pandas() -> None:
+    """For a child that uses Arrow, which would load pandas only to see that a list is no Series."""
+    sys.meta_path.insert(0, _NoPandas())
+
+
 class ChannelClosed(Exception):
     """The other side has exited or stalled."""
 

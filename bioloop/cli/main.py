@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns errors into messages and exit codes."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -30,6 +32,8 @@ def _options(
 
 
 def main() -> None:
+    # Collecting the libraries' objects on the way out would take half a second.
+    atexit.register(gc.freeze)
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,

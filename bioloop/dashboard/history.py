@@ -12,11 +12,9 @@ from bioloop.dashboard.activity import RASTER_S, Activity, columns_of
 from bioloop.dashboard.alarms import alarms
 from bioloop.dashboard.journal import Journal
 from bioloop.dashboard.rows import Columns, Rows
-from bioloop.record.tables import STAGES
-from bioloop.rig.signals import Status
+from bioloop.record.tables import STAGES, STATUS_NAMES
 
 MINUTE_S = 60
-_STATUSES = [status.name.lower() for status in Status]
 _SHADED = ("paused", "skipped", "late", "lost", "refused")
 
 
@@ -30,7 +28,7 @@ class History:
         self._ticks = Rows(status=np.int8)
         self._timing = Rows(**dict.fromkeys(STAGES, np.float32))
         # Totals of what has been forgotten. Charge counts from the start of its day.
-        self._earlier_statuses = np.zeros(len(Status), np.int64)
+        self._earlier_statuses = np.zeros(len(STATUS_NAMES), np.int64)
         self._earlier_nc, self._earlier_day_s = np.zeros(self.activity.count), 0.0
         for electrode, charge_nc in manifest.get("dose_before_nc", {}).items():
             self._earlier_nc[int(electrode)] = charge_nc
@@ -45,7 +43,7 @@ class History:
             nc=pulses["amplitude_ua"].to_numpy() * pulses["phase_us"].to_numpy() / 1000,
             feedback=pc.equal(pulses["purpose"], "feedback"),
         )
-        status = pc.index_in(ticks["status"], pa.array(_STATUSES))
+        status = pc.index_in(ticks["status"], pa.array(STATUS_NAMES))
         self._ticks.add(time_s=ticks["time_s"], status=status)
         stages = {stage: timing[f"{stage}_us"] for stage in STAGES}
         self._timing.add(time_s=timing["tick"].to_numpy() * self._period_s, **stages)
@@ -78,18 +76,18 @@ class History:
             "shaded": self._shaded(ticks, time_s),
             "rates_hz": self.activity.rates_hz(spikes, pulses, time_s),
             "spikes_per_s": len(spikes["time_s"]) / min(RASTER_S, max(time_s, 1)),
-            "ticks": dict(zip(_STATUSES, totals.tolist(), strict=True)),
+            "ticks": dict(zip(STATUS_NAMES, totals.tolist(), strict=True)),
             "stages_us": _percentiles(self._timing.between(*window_s)),
             "dose": self._dose(time_s, pulses),
         }
-        recent = dict(zip(_STATUSES, _tally(ticks).tolist(), strict=True))
+        recent = dict(zip(STATUS_NAMES, _tally(ticks).tolist(), strict=True))
         return view | {"alarms": alarms(view, recent, self.manifest)}
 
     def _shaded(self, ticks: Columns, time_s: float) -> dict[str, list[int]]:
         """By status, the raster's columns in which such ticks begin."""
         columns = columns_of(ticks["time_s"], time_s)
         return {
-            name: np.unique(columns[ticks["status"] == _STATUSES.index(name)]).tolist()
+            name: np.unique(columns[ticks["status"] == STATUS_NAMES.index(name)]).tolist()
             for name in _SHADED
         }
 
@@ -120,7 +118,7 @@ class History:
 
 
 def _tally(ticks: Columns) -> NDArray[np.int64]:
-    return np.bincount(ticks["status"], minlength=len(Status))
+    return np.bincount(ticks["status"], minlength=len(STATUS_NAMES))
 
 
 def _percentiles(timing: Columns) -> dict[str, list[float]]:

@@ -6,7 +6,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from bioloop.worker import Channel, ChannelClosed, give_way
+from bioloop.worker import Channel, ChannelClosed, do_without_pandas, give_way
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -28,6 +28,7 @@ def _url(listener: socket.socket, token: str) -> str:
 
 def main() -> None:
     give_way()
+    do_without_pandas()
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         host, port, token = channel.take(None)

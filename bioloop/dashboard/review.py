@@ -19,7 +19,7 @@ class Review(Observer):
     def __init__(self, record: Session, address: str = "", beside: Observer | None = None) -> None:
         self._record, self._address, self._beside = record, address, beside or Observer()
         self._period_s = record.manifest["period_us"] / 1e6
-        self._duration_s = record.ticks.num_rows * self._period_s
+        self._duration_s = record.tick_count * self._period_s
         self._next_s, self._done = 0.0, 0.0
 
     def __enter__(self) -> Self:

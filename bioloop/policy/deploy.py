@@ -54,6 +54,26 @@ class Winograd(nn.Module):
         return result.permute(0, 3, 1, 2)
 
 
+class Buffers:
+    """A network's place in the loop: fill `input`, call `run`, read `output`. Both are reused.
+
+    On its own it stands for a network that a rule replaces, which is never built or run.
+    """
+
+    def __init__(self, module: nn.Module, inputs: int) -> None:
+        self.input = np.zeros(inputs, np.float32)
+        self.output = module(torch.zeros(1, inputs))[0].detach().numpy().copy()
+
+    def load(self, zero_then_weights: NDArray[np.float32]) -> None:
+        """Take these weights from now on."""
+
+    def run(self) -> None:
+        """From `input` to `output`."""
+
+    def verify(self, module: nn.Module) -> None:
+        """Raises `Fault` unless `run` does what `module` does."""
+
+
 def deployed(networks: Networks) -> tuple[nn.Module, nn.Module]:
     """Copies of the encoder and the decoder."""
     encoder, shape = copy.deepcopy(networks.encoder), networks.shape
@@ -67,7 +87,7 @@ def deployed(networks: Networks) -> tuple[nn.Module, nn.Module]:
 
 
 def flat_weights(networks: Networks) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The encoder's and the decoder's, each for its `Graph.load`: a zero, then all of them."""
+    """The encoder's and the decoder's, each for its `Buffers.load`: a zero, then all of them."""
     encoder, decoder = (
         torch.cat([torch.zeros(1), *(value.flatten() for value in part.state_dict().values())])
         for part in deployed(networks)

@@ -12,6 +12,7 @@ from bioloop.errors import Fault
 from bioloop.policy.fixed_settings import FixedSettings
 from bioloop.policy.networks import Networks
 from bioloop.policy.player import Player, Ranges, Stimulus
+from bioloop.policy.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,9 @@ class RulePlayer(Player):
         layout: Layout,
         rules: tuple[Encode | None, Decode | None],
     ) -> None:
-        super().__init__(networks, ranges, round(layout.tick_s * 1e6), seed, frozen)
         self._layout, (self._encode, self._decode) = layout, rules
+        runtime = Runtime(networks, encodes=not self._encode, decodes=not self._decode)
+        super().__init__(networks, ranges, round(layout.tick_s * 1e6), seed, frozen, runtime)
         sites = len(layout.encoding)
         self._lowest = np.array([np.zeros(sites), layout.min_amplitudes_ua])
         self._highest = np.array([[layout.max_frequency_hz] * sites, layout.max_amplitudes_ua])

@@ -37,10 +37,16 @@ class Player:
     """Samples its choices, or if `frozen` takes the most likely ones."""
 
     def __init__(
-        self, networks: Networks, ranges: Ranges, period_us: int, seed: int, frozen: bool
+        self,
+        networks: Networks,
+        ranges: Ranges,
+        period_us: int,
+        seed: int,
+        frozen: bool,
+        runtime: Runtime | None = None,
     ) -> None:
         config, shape = networks.config, networks.shape
-        self.runtime = Runtime(networks)
+        self.runtime = runtime or Runtime(networks)
         self._rng = np.random.default_rng(seed)
         self.features = SpikeFeatures(config, shape.readouts, period_us, self._rng)
         self._encoder, self._decoder = self.runtime.encoder, self.runtime.decoder

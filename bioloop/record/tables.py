@@ -41,8 +41,8 @@ SCHEMAS = {
     ),
     "timing": pa.schema({"tick": pa.int64()} | {f"{stage}_us": pa.float32() for stage in STAGES}),
 }
-_STATUS_NAMES = pa.array([status.name.lower() for status in Status])
-_PURPOSE_NAMES = pa.array([purpose.name.lower() for purpose in Purpose])
+STATUS_NAMES = [status.name.lower() for status in Status]
+_PURPOSE_NAMES = [purpose.name.lower() for purpose in Purpose]
 
 
 def batches(rows: dict[str, Any], origin_us: int) -> list[tuple[str, pa.RecordBatch]]:
@@ -55,14 +55,13 @@ def batches(rows: dict[str, Any], origin_us: int) -> list[tuple[str, pa.RecordBa
     if rows["ticks"]:
         tick, time_us, status, hz, ua, counts, *rest = zip(*rows["ticks"], strict=True)
         vectors = [_lists(hz, np.float32), _lists(ua, np.float32), _lists(counts, np.int64)]
-        found.append(
-            ("ticks", [tick, seconds(time_us), _STATUS_NAMES.take(list(status)), *vectors, *rest])
-        )
+        names = pa.array(STATUS_NAMES).take(list(status))
+        found.append(("ticks", [tick, seconds(time_us), names, *vectors, *rest]))
     for key, confirmed in (("pulses", True), ("unconfirmed", False)):
         if rows[key]:
             times_us, electrode, first_ua, *shape, purpose = zip(*rows[key], strict=True)
             columns = [seconds(times_us), electrode, np.negative(first_ua), *shape]
-            marks = [_PURPOSE_NAMES.take(list(purpose)), [confirmed] * len(times_us)]
+            marks = [pa.array(_PURPOSE_NAMES).take(list(purpose)), [confirmed] * len(times_us)]
             found.append(("pulses", columns + marks))
     if rows["spike_times_us"]:
         spike_times = seconds(np.frombuffer(rows["spike_times_us"], np.int64))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bioloop.record.manifest import read_manifest, write_manifest
 from bioloop.record.tables import SCHEMAS, batches
-from bioloop.worker import Channel, ChannelClosed, give_way
+from bioloop.worker import Channel, ChannelClosed, do_without_pandas, give_way
 
 SYNC_INTERVAL_S = 0.5
 
@@ -51,6 +51,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     give_way()
+    do_without_pandas()
     channel = Channel.to_parent()
     with suppress(ChannelClosed):
         try:
