@@ -3,7 +3,7 @@
 import gc
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from bioloop.errors import Fault
 from bioloop.loop.console import ATTENDING
 from bioloop.loop.pacer import Pacer
+from bioloop.loop.priority import going_first
 from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
@@ -41,7 +42,7 @@ def engage(
     """However the block ends, stimulation stops first and then the record closes.
 
     A signal, `Stop`, `Fault` or disk error ends the block quietly: read `stop_reason` after it.
-    Any other exception is recorded and raised again.
+    Any other exception is recorded and raised again. A failure to start raises `Fault`.
     """
     circumstances = {
         "period_us": period_us,
@@ -55,6 +56,7 @@ def engage(
     with StopRequest() as stop:
         recorder = Recorder(directory, array.info, description | circumstances)
         engagement = Engagement(Pacer(array, recorder, ledger, stop, period_us, lead_us, console))
+        began = False
         try:
             with _noting_failure(engagement):
                 recorder.wait_until_ready()
@@ -63,8 +65,11 @@ def engage(
                 engagement.pacer.start()
                 if console:
                     console.begin(engagement.pacer)
-                stop.when_ignored = _break_out
-                yield engagement
+                stop.when_ignored, began = _break_out, True
+                # Where this computer times the pulses, the thread that does so must come first.
+                usual = array.info.virtual_time or array.info.capabilities.timing_us
+                with nullcontext() if usual else going_first():
+                    yield engagement
         finally:
             stop.when_ignored = None
             try:
@@ -77,6 +82,8 @@ def engage(
                 _close(recorder, engagement)
                 if console:
                     console.end(engagement.stop_reason, engagement.stop_detail)
+    if not began:
+        raise Fault(engagement.stop_detail)
     # A signal that came while the record closed must still stop whatever was to follow.
     if stop.received and engagement.stop_reason == "completed":
         late = Stop.by(stop.received)
