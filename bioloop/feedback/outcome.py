@@ -64,7 +64,7 @@ class Feedback:
         self._tops_ua = settings.tops_ua(wiring)
         self._sites = tuple(self._tops_ua)
         # An encoding electrode may only just have had a sensory pulse.
-        self._delay_us = self._on_step(min_interval_us) if settings.sites == "encoding" else 0
+        self._delay_us = self._on_step(min_interval_us) if settings.shares_sites(wiring) else 0
         self._rng = np.random.default_rng(seed)
         self._trains: deque[_Train] = deque()
         self._elapsed_us = 0
@@ -101,11 +101,8 @@ class Feedback:
 
     def pulses(self, start_us: int, end_us: int) -> list[Pulse]:
         """The running train's next lease. It is offered again until `advance` is called."""
-        wiring, planned, shift_us = (
-            self._wiring,
-            self._trains[0].pulses,
-            start_us - self._elapsed_us,
-        )
+        wiring, planned = self._wiring, self._trains[0].pulses
+        shift_us = start_us - self._elapsed_us
         first, last = (
             bisect_left(planned, (edge_us - shift_us,)) for edge_us in (start_us, end_us)
         )

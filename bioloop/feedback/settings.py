@@ -109,6 +109,10 @@ class FeedbackSettings(Settings):
             return dict(zip(wiring.encoding, wiring.max_amplitudes_ua, strict=True))
         return dict.fromkeys(wiring.feedback, wiring.feedback_amplitude_ua)
 
+    def shares_sites(self, wiring: Wiring) -> bool:
+        """Whether any of them carries the game too: by `sites`, or on a rig that has few."""
+        return not self.tops_ua(wiring).keys().isdisjoint(wiring.encoding)
+
     def signals(self) -> dict[str, Signal]:
         """Those in use, by their key."""
         found: dict[str, Signal] = {}

@@ -179,17 +179,23 @@ def heaviest_doses(settings: SessionSettings, wiring: Wiring) -> list[tuple[str,
     feedback, per_minute = settings.feedback, 0.0
     if feedback.answers("hit_miss"):
         trains = (feedback.hit_hz, feedback.hit_ms), (feedback.miss_hz, feedback.miss_ms)
-        per_minute = max(hz * min(60, MAX_EVENTS_PER_MINUTE * ms / 1000) for hz, ms in trains)
+        per_minute = max(_pulses_a_minute(*train) for train in trains)
     if feedback.signals() or feedback.answers("own"):
         # Burst upon burst, and one more that straddles the minute's edge.
         per_minute += 60 * MEAN_BURST_HZ + MAX_BURST_PULSES
     sensory_per_minute = 60e6 / wiring.slot_us
-    if feedback.tops_ua(wiring).keys() & set(wiring.encoding):
+    if feedback.shares_sites(wiring):
         sensory_per_minute = per_minute = sensory_per_minute + per_minute
     doses = [("max_amplitude_ua", max(wiring.max_amplitudes_ua), sensory_per_minute)]
     if per_minute:
         doses.append((*_strongest_feedback(feedback, wiring), per_minute))
     return doses
+
+
+def _pulses_a_minute(rate_hz: float, length_ms: float) -> float:
+    """Of a train that answers every event. However short it is, it has its first pulse."""
+    trains = min(MAX_EVENTS_PER_MINUTE, 60_000 / length_ms) if length_ms else 0
+    return trains * math.ceil(rate_hz * length_ms / 1000)
 
 
 def _strongest_feedback(feedback: FeedbackSettings, wiring: Wiring) -> tuple[str, float]:
@@ -206,6 +212,8 @@ def _check_signals(feedback: FeedbackSettings, wiring: Wiring, info: ArrayInfo) 
         key, rate_hz = f"feedback.{name}", signal.frequency_hz
         _at_most(f"{key}.pulses", signal.pulses, MAX_BURST_S * rate_hz, f"{MAX_BURST_S} s of them")
         _at_most(f"{key}.amplitude_ua", signal.amplitude_ua or 0, top_ua, f"stimulation.{top_key}")
+        if set(signal.electrodes or feedback.tops_ua(wiring)) <= set(signal.followers):
+            raise InputError(f"{key}.followers leaves no electrode for them to follow")
         for field, value, least in (
             ("amplitude_ua", signal.amplitude_ua or top_ua, weakest_ua),
             ("lag_ms", signal.lag_ms if signal.followers else math.inf, shortest_lag_ms),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from audit import breaches
@@ -13,6 +15,8 @@ from bioloop.rig.driver import Capabilities
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import Limits
 from bioloop.rig.wiring import Wiring
+from bioloop.session.plan import heaviest_doses
+from bioloop.session.settings import SessionSettings
 
 WIRING = Wiring((0,), (1,), (2, 3), (1,), (2.5,), 2.5, 120, 25_000, 4000, 25_000)
 GEOMETRY = Geometry("four", ((0, 0), (0, 1), (1, 0), (1, 1)), (), 700, "TiN")
@@ -77,6 +81,24 @@ def delivered(burst, seconds, tick_us=70_000):
 
 
 DEVICE = {"time_step_us": 40, "phase_step_us": 20, "current_step_ua": 0.1, "min_lead_us": 80}
+
+
+def hit_answered(config, wiring):
+    feedback = Feedback(config, wiring, Capabilities(**DEVICE), 5000, 0)
+    feedback.react(Outcome(events=["hit"]), SEEN, lambda *_: None)
+    return feedback.pulses(0, 1_000_000)
+
+
+def test_feedback_keeps_its_distance_from_sensory_pulses_on_a_rig_with_few_sites():
+    shared = replace(WIRING, feedback=WIRING.encoding)
+    assert [hit_answered(FeedbackSettings(), w)[0].time_us for w in (WIRING, shared)] == [0, 5000]
+
+
+@pytest.mark.parametrize(("hz", "ms"), [(100, 100), (100, 11), (1, 100)])
+def test_the_plan_counts_every_pulse_of_a_hit(hz, ms):
+    config = FeedbackSettings(hit_hz=hz, hit_ms=ms, miss_ms=0)
+    _, _, planned = heaviest_doses(SessionSettings(feedback=config), WIRING)[-1]
+    assert planned == 90 * len(hit_answered(config, WIRING)) / len(WIRING.feedback)
 
 
 @settings(max_examples=12)
