@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from bioloop.toml_file import read_toml
 
 PRESETS = Path(__file__).with_name("presets")
 # What belongs to one sitting, and so is not carried over by --resume.
-_NOT_RESUMED = ("minutes", "seed", "frozen", "calibration", "start_from")
+NOT_RESUMED = ("minutes", "seed", "frozen", "calibration", "start_from")
 # Stored weights mean something else once one of these has changed.
 _ARCHITECTURE = ["game", "fixed.encoder", "fixed.decoder"] + [
     f"ppo.{name}"
@@ -61,23 +62,9 @@ def resolve(
     own: OwnParts = NONE,
 ) -> Request:
     """Later layers win: the preset, the resumed session, the file, then `overrides`."""
-    preset, typed = str(source).strip().lower(), {}
-    if preset not in preset_names():
-        if not Path(source).exists():
-            raise InputError(
-                f"{source} is neither a session file nor a preset ({', '.join(preset_names())})"
-            )
-        typed = read_toml(Path(source))
-        if not typed:
-            raise InputError(f"{source} holds no settings; for the defaults, name a preset instead")
-        if "preset" not in typed and (tables := typed.keys() & {"doom", "gym"}):
-            game = min(tables)
-            raise InputError(f'{source} has a [{game}] table; put preset = "{game}" at its top')
-        preset = str(typed.pop("preset", "pong")).strip().lower()
-        if preset not in preset_names():
-            raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")
+    preset, typed = _preset_and_file(source)
     array = overrides.get("array")
-    if array and "array" in typed and _driver_of(array) != _driver_of(typed["array"]):
+    if array and "array" in typed and driver_of(array) != driver_of(typed["array"]):
         # A rig's file can be rehearsed on the simulator, which would refuse the rig's options.
         typed.pop("driver", None)
     base, typed = read_toml(PRESETS / f"{preset}.toml"), merge(typed, overrides)
@@ -85,22 +72,24 @@ def resolve(
     conditions = base.pop("conditions", {})
     usual = [SessionSettings(), parse(SessionSettings, base)]
     if resumed:
-        earlier = {k: v for k, v in _settings_of(resumed).items() if k not in _NOT_RESUMED}
+        earlier = {k: v for k, v in _settings_of(resumed).items() if k not in NOT_RESUMED}
         if typed.get("array", earlier["array"]) != earlier["array"]:
             del earlier["driver"]
         base = merge(base, earlier)
         usual.append(parse(SessionSettings, base))
     if "condition" in typed:
-        typed["condition"] = normal_key(str(typed["condition"])).replace(" ", "_")
-        if typed["condition"] not in conditions:
+        name = typed["condition"] = normal_key(str(typed["condition"])).replace(" ", "_")
+        if name not in conditions:
             names = ", ".join(conditions) or "none"
-            raise InputError(f"condition is {typed['condition']!r}; {preset}'s conditions: {names}")
-        if resumed and typed["condition"] != base["condition"]:
+            raise InputError(f"condition is {name!r}; {preset}'s conditions: {names}")
+        if not resumed:
+            base = merge(base, conditions[name])
+        elif name != base["condition"]:
             raise InputError(
                 f"{resumed.directory} ran under condition {base['condition']}; leave out --resume"
             )
-        base = base if resumed else merge(base, conditions[typed["condition"]])
     settings = parse(SessionSettings, merge(base, typed))
+    _require_condition_kept(settings, conditions.get(settings.condition, {}))
     changed = [
         key
         for key in _dotted(typed)
@@ -132,7 +121,37 @@ def require_same_architecture(earlier: Session, settings: SessionSettings) -> No
         )
 
 
-def _driver_of(spec: object) -> str:
+def _preset_and_file(source: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    if (preset := str(source).strip().lower()) in preset_names():
+        return preset, {}
+    if not Path(source).exists():
+        raise InputError(
+            f"{source} is neither a session file nor a preset ({', '.join(preset_names())})"
+        )
+    typed = read_toml(Path(source))
+    if not typed:
+        raise InputError(f"{source} holds no settings; for the defaults, name a preset instead")
+    if "preset" not in typed and (tables := typed.keys() & {"doom", "gym"}):
+        game = min(tables)
+        raise InputError(f'{source} has a [{game}] table; put preset = "{game}" at its top')
+    preset = str(typed.pop("preset", "pong")).strip().lower()
+    if preset not in preset_names():
+        raise InputError(f"preset is {preset!r}; allowed: {', '.join(preset_names())}")
+    return preset, typed
+
+
+def _require_condition_kept(settings: SessionSettings, condition: Mapping[str, Any]) -> None:
+    """A control must not be given what its name says it lacked. How long it waits may change."""
+    for key in _dotted(condition):
+        wanted, found = reduce(getitem, key.split("."), condition), _value(settings, key)
+        is_length = type(wanted) in (int, float) and wanted
+        if found != wanted and not is_length:
+            raise InputError(
+                f"{key} is {found}, and condition {settings.condition} means {wanted}; drop one"
+            )
+
+
+def driver_of(spec: object) -> str:
     return str(spec).partition(":")[0].strip().lower()
 
 

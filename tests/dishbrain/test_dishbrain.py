@@ -93,6 +93,15 @@ def test_an_unknown_condition_names_the_known_ones():
         resolve("pong", {"condition": "rest"})
 
 
+def test_a_setting_that_would_undo_the_condition_is_refused():
+    with pytest.raises(bioloop.InputError, match="and condition silent means 0"):
+        resolve("dishbrain", {"condition": "silent", "feedback.miss_ms": 4000})
+    with pytest.raises(bioloop.InputError, match="encoder is own, and condition rest means silent"):
+        bioloop.run("dishbrain", settings={"condition": "rest"}, encoder=lambda *_: (4, 1))
+    shorter = resolve("dishbrain", {"condition": "silent", "feedback.miss_quiet_ms": 500})
+    assert shorter.settings.feedback.miss_quiet_ms == 500
+
+
 def test_a_random_paddle_makes_the_papers_rallies():
     games = PongBatch(200, resolve("dishbrain", {}).settings.pong)
     games.reset(seed=0)
@@ -141,6 +150,13 @@ def test_a_replay_of_other_feedback_is_refused(stimulus):
     feedback = {"replay_from": str(stimulus.directory), "miss_hz": 9}
     with pytest.raises(bioloop.InputError, match=r"differs in feedback\.miss_hz"):
         resolve("dishbrain", {"feedback": feedback})
+
+
+def test_followers_with_nothing_to_follow_are_refused_before_any_pulse(private_home):
+    settings = {"feedback.trigger": "reward", "stimulation.feedback_electrodes": [9, 10]}
+    with pytest.raises(bioloop.InputError, match=r"positive\.followers leaves no electrode"):
+        quick_run(settings=settings | {"feedback.positive.followers": [9, 10]})
+    assert not list(private_home.rglob("pulses.arrow"))
 
 
 def test_followers_come_a_lag_after_each_pulse(stimulus):
