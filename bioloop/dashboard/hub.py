@@ -140,7 +140,9 @@ class Hub:
             self._publish(**content)
         elif kind == "notice":
             self._status["notices"] = [*self._status["notices"], content][-MAX_NOTICES:]
-        elif kind in ("stage", "ended", "verdict"):
+        elif kind == "ended":
+            self._status |= {"stage": None, "ended": content}
+        elif kind in ("stage", "verdict"):
             self._status[kind] = content
         elif subject and kind == "actions":
             subject.actions = content

@@ -27,3 +27,9 @@ class Stop(Exception):
 
 def signal_for(stop_reason: str) -> signal.Signals | None:
     return next((number for number, name in SIGNAL_REASONS.items() if name == stop_reason), None)
+
+
+def raise_signal_for(stop_reason: str) -> None:
+    """Once the records are closed, so that Ctrl-C also ends the calling script."""
+    if number := signal_for(stop_reason):
+        signal.raise_signal(number)

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +12,7 @@ from bioloop.errors import Fault, InputError
 from bioloop.games.game import Game
 from bioloop.learning.learner import Learner
 from bioloop.loop.console import ATTENDING
-from bioloop.loop.stop import Stop, signal_for
+from bioloop.loop.stop import Stop, raise_signal_for
 from bioloop.overrides import merge
 from bioloop.policy.config import PPOConfig
 from bioloop.record.manifest import check_unused
@@ -73,9 +72,9 @@ def run(
             request, fast, Path(out) if out else None, yes, observer or Observer()
         )
     except Stop as stop:
-        _raise_signal_for(stop.reason)
+        raise_signal_for(stop.reason)
         raise Fault(f"stopped before play: {stop}") from None
-    _raise_signal_for(summary.stop_reason)
+    raise_signal_for(summary.stop_reason)
     return summary
 
 
@@ -118,6 +117,7 @@ def run_request(
             )
         )
         footing = find_footing(dish, request, seed, observer, partial(vet_weights, request, game))
+        observer.preparing("Loading the networks", 0)
         # Only now torch, so that a refusal comes quickly.
         from bioloop.session.play import play
 
@@ -146,8 +146,3 @@ def _require_gpu() -> None:
 
     if not torch.cuda.is_available():
         raise InputError("ppo.device is cuda, and torch finds no GPU; allowed here: auto, cpu")
-
-
-def _raise_signal_for(stop_reason: str) -> None:
-    if number := signal_for(stop_reason):
-        signal.raise_signal(number)

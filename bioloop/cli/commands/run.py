@@ -8,13 +8,16 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.output import JsonOption, console, finish, leave_after
 from bioloop.cli.page import AddressOption, DashboardOption, watching
 
 
 def command(
     session: Annotated[
-        str, typer.Argument(metavar="PRESET|FILE.toml", help="pong, pong-pixels, doom or gym.")
+        str,
+        typer.Argument(
+            metavar="PRESET|FILE.toml", help="pong, pong-pixels, dishbrain, doom or gym."
+        ),
     ],
     array: Annotated[
         str | None, Option(metavar="SPEC", help="Such as sim:mature:1, the default's kind, or cl1.")
@@ -57,10 +60,13 @@ def command(
     named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
     overrides = apply({}, assignments or [])
     request = make_request(session, overrides, resume, frozen, NONE, control=control, **named)
+    if console().is_terminal:
+        # No progress bar yet: it would draw over the question that a live array brings.
+        console().print("Opening the array. The first time, this takes up to a minute.")
     try:
         with watching(dashboard, address, usual=not fast) as view:
             summary = run_request(request, fast, out, yes or (sys.stdin.isatty() and ask), view)
     except Stop as stop:
         return leave_after(stop.reason, str(stop))
-    finish(asdict(summary), as_json, lambda console: show_summary(summary, console))
+    finish(asdict(summary), as_json, lambda shown: show_summary(summary, shown))
     return leave_after(summary.stop_reason, summary.stop_detail)

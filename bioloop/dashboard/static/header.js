@@ -5,13 +5,14 @@ import { byId, clock, percent, setText } from "./tools.js";
 
 const STALE_S = 2;
 const STOP_ELSEWHERE = "Stimulation may be going on: Ctrl-C or “bioloop stop” ends it.";
+const BETWEEN = "No pulses are sent. The panels show the last recording.";
 const frames = { total: 0, counted: 0, sinceMs: 0, perS: 0 };
 
 export function countFrame() {
   frames.total += 1;
 }
 
-/** Returns how things stand: fine, caution, alarm, stale or ended. */
+/** Returns how things stand: fine, between, caution, alarm, stale or ended. */
 export function showHeader(state) {
   const [level, name, detail] = standing(state);
   byId("strip").dataset.level = level;
@@ -28,11 +29,10 @@ function standing({ setup, status, view, game }) {
   const stimulates = (setup?.mode ?? "live") === "live";
   if (status?.ended) {
     const [reason, detail] = status.ended;
-    const more = status.closed ? "" : (status.stage?.[0] ?? "");
     const name = reason === "completed" ? "Completed" : `Ended: ${reason.replaceAll("_", " ")}`;
     const expected = ["completed", "stopped"].includes(reason);
-    if (status.closed) return [expected ? "ended" : "alarm", name, detail];
-    if (silentS < STALE_S) return expected ? ["fine", "Preparing", more] : ["alarm", name, detail];
+    if (status.closed || reason !== "completed") return [expected ? "ended" : "alarm", name, detail];
+    if (silentS < STALE_S) return ["between", status.stage?.[0] ?? "Preparing", BETWEEN];
   }
   if (status?.closed && setup?.mode === "replay") return ["ended", "Closed", status.verdict ?? ""];
   if (silentS > STALE_S || status?.closed) {
