@@ -14,8 +14,8 @@ from bioloop.agent import checkpoint
 from bioloop.agent.recipe import make_recipe
 from bioloop.agent.trainer import Trainer
 from bioloop.errors import InputError
-from bioloop.loop.stop import SIGNAL_REASONS
 from bioloop.record.manifest import check_unused
+from bioloop.rig.stop import SIGNAL_REASONS
 from bioloop.running import StopRequest
 from bioloop.storage import Claim, home
 

@@ -11,13 +11,13 @@ from bioloop.calibration.patterns import Pattern, silence
 from bioloop.calibration.settings import TICK_US
 from bioloop.calibration.trials import Trials
 from bioloop.loop.engagement import Engagement, engage
-from bioloop.loop.health import Baseline, HealthMonitor
 from bioloop.loop.pacer import default_lead_us, shortest_lead_us
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
+from bioloop.rig.health import Baseline, HealthMonitor
 from bioloop.rig.signals import Pulse, Purpose, Reply, Spikes, Status, biphasic
 from bioloop.rig.slots import Binner, SlotGrid
+from bioloop.rig.stop import Stop
 
 Progress = Callable[[str, float, float], None]
 """Given the stage's name, the seconds done, and the seconds planned in all."""

@@ -19,10 +19,10 @@ from bioloop.calibration.search import ArtifactsTooLong, Search
 from bioloop.calibration.settings import CalibrationSettings, Stimulus
 from bioloop.calibration.trials import Floats, Trials
 from bioloop.errors import InputError
-from bioloop.loop.health import Baseline
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
 from bioloop.rig.driver import Capabilities
+from bioloop.rig.health import Baseline
 from bioloop.rig.wiring import Wiring
 
 # A young culture may be silent between bursts a minute apart, so silence gets a longer hearing.

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
 from bioloop.calibration.electrodes import FAULTY, Condition
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.errors import InputError
-from bioloop.loop.health import Baseline
-from bioloop.loop.stop import Stop
 from bioloop.rig.geometry import Geometry
+from bioloop.rig.health import Baseline
+from bioloop.rig.stop import Stop
 from bioloop.rig.wiring import Wiring
 from bioloop.storage import home
 

@@ -25,7 +25,7 @@ def console(*, stderr: bool = True) -> "Console":
 
 def leave_after(stop_reason: str, detail: str) -> None:
     """Exit as a shell expects: 128 plus the number for a signal, and 1 for any other early stop."""
-    from bioloop.loop.stop import signal_for
+    from bioloop.rig.stop import signal_for
 
     if stop_reason != "completed":
         console().print(f"bioloop: {detail}", soft_wrap=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bioloop.dashboard.activity import RASTER_S
-from bioloop.loop.health import runaway_hz
+from bioloop.rig.health import runaway_hz
 
 DOSE_WARNING_SHARE, LATE_WARNING_SHARE = 0.9, 0.03
 

@@ -11,8 +11,8 @@ from bioloop.dashboard.frames import action_names, frame_of
 from bioloop.dashboard.link import Link
 from bioloop.loop.console import Console, Order, attending
 from bioloop.loop.pacer import Pacer
-from bioloop.loop.stop import Stop
 from bioloop.loop.tick import Loop
+from bioloop.rig.stop import Stop
 from bioloop.session.observer import Observer
 
 FRAME_INTERVAL_S = 0.028

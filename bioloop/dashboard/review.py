@@ -5,9 +5,9 @@ from typing import Self
 
 from bioloop.dashboard.frames import action_names, frame_of, time_s_of
 from bioloop.dashboard.link import Link
-from bioloop.loop.stop import Stop
 from bioloop.loop.tick import Loop
 from bioloop.record.session import Session
+from bioloop.rig.stop import Stop
 from bioloop.session.observer import Observer
 
 SHORTEST_INTERVAL_S = 0.099

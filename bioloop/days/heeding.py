@@ -3,7 +3,7 @@
 import signal
 from typing import Any
 
-from bioloop.loop.stop import Stop
+from bioloop.rig.stop import Stop
 from bioloop.running import StopRequest
 from bioloop.session.observer import Observer
 

@@ -18,9 +18,9 @@ from bioloop.days.summary import DaySummary, Outline, StepSummary
 from bioloop.days.vetting import Vetting
 from bioloop.errors import Fault, InputError
 from bioloop.loop.console import ATTENDING
-from bioloop.loop.stop import Stop, raise_signal_for
 from bioloop.record.dose import DoseLedger
 from bioloop.rig.array import Array
+from bioloop.rig.stop import Stop, raise_signal_for
 from bioloop.running import Stoppable, StopRequest
 from bioloop.session.cultures import Confirm
 from bioloop.session.observer import Observer

@@ -12,10 +12,10 @@ from bioloop.errors import Fault
 from bioloop.loop.console import ATTENDING
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.priority import going_first
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
 from bioloop.rig.array import Array
+from bioloop.rig.stop import Stop
 from bioloop.running import StopRequest
 
 

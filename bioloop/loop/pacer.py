@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from bioloop.loop.allowance import Allowance
 from bioloop.loop.console import Console
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.recorder import Recorder
 from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.signals import Command, Pulse, Reply, Status
+from bioloop.rig.stop import Stop
 from bioloop.running import StopRequest
 
 # The host's share of the lead, beyond the notice that the device needs.

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from bioloop.feedback.outcome import Feedback
 from bioloop.games.match import Match, Outcome
 from bioloop.loop.console import ORDER_KINDS
-from bioloop.loop.health import HealthMonitor
 from bioloop.loop.interventions import Interventions
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.timing import Stopwatch
 from bioloop.policy.player import Player
+from bioloop.rig.health import HealthMonitor
 from bioloop.rig.pulse_plan import PulsePlanner
 from bioloop.rig.signals import Pulse, Reply, Status
 from bioloop.rig.slots import Binner

@@ -18,7 +18,6 @@ from bioloop.games.match import Match
 from bioloop.games.pong.env import PongEnv
 from bioloop.games.pong.settings import PongSettings
 from bioloop.learning.checkpoint import Checkpoint, load_for_other_electrodes
-from bioloop.loop.health import Baseline, HealthMonitor
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.tick import Coach, Loop
 from bioloop.policy.features import window_ticks
@@ -27,6 +26,7 @@ from bioloop.policy.networks import Networks, Shape, seeded
 from bioloop.policy.player import Player, Ranges
 from bioloop.record.session import Session, load_session
 from bioloop.rig.geometry import Geometry
+from bioloop.rig.health import Baseline, HealthMonitor
 from bioloop.session.footing import Footing
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts

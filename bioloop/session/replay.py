@@ -19,15 +19,15 @@ from bioloop.errors import InputError
 from bioloop.learning.checkpoint import load_weights, version_path
 from bioloop.loop.console import ORDER_KINDS, Console, Order, attending
 from bioloop.loop.engagement import engage
-from bioloop.loop.health import Baseline
-from bioloop.loop.stop import Stop, signal_for
 from bioloop.record.dose import DoseLedger
 from bioloop.record.session import Session, load_session, microseconds, wiring_from
 from bioloop.rig.array import Array
 from bioloop.rig.clock import Interrupted
 from bioloop.rig.driver import ArrayInfo, Capabilities
+from bioloop.rig.health import Baseline
 from bioloop.rig.limits import Limits
 from bioloop.rig.signals import Command, Reply, Status
+from bioloop.rig.stop import Stop, signal_for
 from bioloop.session.game_choice import make_game
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts

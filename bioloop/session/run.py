@@ -12,11 +12,11 @@ from bioloop.errors import Fault, InputError
 from bioloop.games.game import Game
 from bioloop.learning.learner import Learner
 from bioloop.loop.console import ATTENDING
-from bioloop.loop.stop import Stop, raise_signal_for
 from bioloop.overrides import merge
 from bioloop.policy.config import PPOConfig
 from bioloop.record.manifest import check_unused
 from bioloop.record.session import load_session
+from bioloop.rig.stop import Stop, raise_signal_for
 from bioloop.session.cultures import Confirm, take_up
 from bioloop.session.footing import Footing, find_footing
 from bioloop.session.game_choice import checked_game

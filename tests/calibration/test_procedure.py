@@ -7,13 +7,13 @@ from bioloop.calibration.choice import Channel
 from bioloop.calibration.drift import check_drift
 from bioloop.calibration.report import write_report
 from bioloop.errors import Fault, InputError
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import DoseLedger
 from bioloop.record.session import load_session, microseconds, wiring_from
 from bioloop.rig.driver import Capabilities
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import Limits
 from bioloop.rig.signals import NO_SPIKES, Status
+from bioloop.rig.stop import Stop
 from bioloop.session.arrays import open_array
 
 STRONG = (9, 12, 26, 42)

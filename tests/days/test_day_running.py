@@ -11,9 +11,9 @@ from sessions import BRIEF
 import bioloop
 from bioloop.errors import Fault
 from bioloop.loop.console import Console, attending
-from bioloop.loop.stop import Stop
 from bioloop.overrides import merge
 from bioloop.record.dose import DoseLedger
+from bioloop.rig.stop import Stop
 from bioloop.running import StopRequest
 from bioloop.session.observer import Observer
 

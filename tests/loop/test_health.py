@@ -1,7 +1,7 @@
 import pytest
 
 from bioloop.culture.model import Culture
-from bioloop.loop.health import SECOND_US, Baseline, HealthMonitor
+from bioloop.rig.health import SECOND_US, Baseline, HealthMonitor
 from bioloop.rig.pulse_plan import PulsePlanner
 from bioloop.rig.slots import Binner, SlotGrid
 

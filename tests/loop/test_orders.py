@@ -11,9 +11,9 @@ import bioloop
 from bioloop.feedback.settings import MAX_EVENTS_PER_MINUTE
 from bioloop.learning.learner import Learner
 from bioloop.loop.console import Console, Order, attending
-from bioloop.loop.health import SILENT_S, HealthMonitor
 from bioloop.loop.interventions import Interventions
 from bioloop.rig.driver import Capabilities
+from bioloop.rig.health import SILENT_S, HealthMonitor
 from bioloop.rig.signals import Purpose, biphasic
 from bioloop.storage import using_home
 

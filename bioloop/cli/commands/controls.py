@@ -48,7 +48,7 @@ def command(
     --fast, simulated dishes that have no id and no results yet are tested first.
     """
     from bioloop.calibration.display import ask
-    from bioloop.loop.stop import Stop
+    from bioloop.rig.stop import Stop
     from bioloop.studies.controls.command import answer_after_running, is_one_session
     from bioloop.studies.controls.display import show_answers
     from bioloop.studies.controls.experiment import Options

@@ -28,8 +28,8 @@ def command(
     without --json, it also serves the record on the live page until Ctrl-C.
     """
     from bioloop.cli.viewer import TerminalView
-    from bioloop.loop.stop import Stop
     from bioloop.record.session import load_session
+    from bioloop.rig.stop import Stop
 
     record = load_session(directory)  # A wrong folder is named before torch is loaded.
     attended = sys.stdin.isatty() and sys.stdout.isatty() and not as_json

@@ -52,8 +52,8 @@ def command(
     """
     from bioloop.calibration.display import ask
     from bioloop.cli.summary import show_summary
-    from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
+    from bioloop.rig.stop import Stop
     from bioloop.session.own import NONE
     from bioloop.session.run import make_request, run_request
 

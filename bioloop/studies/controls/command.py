@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bioloop.errors import Fault, InputError
-from bioloop.loop.stop import Stop, signal_for
 from bioloop.record.manifest import MANIFEST
 from bioloop.record.session import Session
+from bioloop.rig.stop import Stop, signal_for
 from bioloop.session.cultures import Confirm
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bioloop.loop.stop import Stop
 from bioloop.rig.signals import Spikes
+from bioloop.rig.stop import Stop
 
 SECOND_US = 1_000_000
 # Runaway: the mean electrode fires above FACTOR x baseline + MARGIN in each of these seconds.
