@@ -18,7 +18,7 @@ from scipy.stats import binomtest
 import bioloop
 from bioloop.storage import using_home
 
-# A paddle that moves at random. docs/learning.md has the measurement.
+# A paddle that moves at random. docs/figures.md has the measurement.
 CHANCE = 0.17
 
 
