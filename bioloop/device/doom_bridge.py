@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from bioloop.device import doom_health
 from bioloop.device.doom_wire import (
     ENCODING,
     PHASE_US,
@@ -22,10 +23,12 @@ from bioloop.device.doom_wire import (
 from bioloop.errors import InputError
 from bioloop.rig.array import Array
 from bioloop.rig.clock import Interrupted
+from bioloop.rig.health import HealthMonitor
 from bioloop.rig.limits import MAX_LEASE_US, electrode_capacity_nc
 from bioloop.rig.pulse_plan import PulsePlanner
 from bioloop.rig.signals import Command, Pulse, Purpose, Reply, Status, biphasic
 from bioloop.rig.slots import Binner, SlotGrid
+from bioloop.rig.stop import Stop
 
 # The end of each slot is not counted: it is the time in which the next slot's pulses are sent.
 WORK_US = 4_000
@@ -53,6 +56,8 @@ class BridgeSettings:
         unread = self.unread
         if not (isinstance(unread, list | tuple) and all(type(number) is int for number in unread)):
             raise InputError(f"unread is {unread!r}; allowed: a list of electrodes, such as [13]")
+        if set(unread) >= set(READOUT):
+            raise InputError("unread leaves no electrode to count")
         step_ms = self.slot_ms * (self.feedback_slots + self.window_slots + 1)
         if not (self.slot_ms >= 5 and self.blank_ms >= 1 and self.window_slots >= 1):
             raise InputError(
@@ -112,12 +117,17 @@ def serve_doom_bridge(
     settings: BridgeSettings | None = None,
     say: Callable[[str], None] = _to_stderr,
 ) -> BridgeSummary:
-    """Serve until interrupted, the trainer finishes or the gate refuses. Leaves `array` stopped."""
+    """Serve until interrupted, the trainer ends or a safety rule acts. Leaves `array` stopped."""
     with closing(Ports(address)) as ports:
         bridge = _Bridge(array, ports, settings or BridgeSettings(), say)
-        say(f"Listening on {address}")
         try:
+            if not array.info.simulated:
+                bridge.watch_health(interrupted)
+            say(f"Listening on {address}")
             bridge.run(interrupted)
+        except Stop as stop:
+            say(f"Stopped: {stop}")
+            bridge.summary.stop_reason = stop.reason
         finally:
             bridge.end_lease()
             bridge.account(array.stop())
@@ -146,6 +156,12 @@ class _Bridge:
         self._step: _Step | None = None
         self._lease_end_us = self._next_slot_us = self._sequence = 0
         self._finished = False
+        self._health: HealthMonitor | None = None
+
+    def watch_health(self, interrupted: Interrupted) -> None:
+        self._say(f"Taking {doom_health.BASELINE_US / 1e6:g} s of the culture's baseline")
+        if baseline := doom_health.listen(self._array, interrupted):
+            self._health = HealthMonitor(baseline, np.compress(self._is_read, READOUT).tolist())
 
     def run(self, interrupted: Interrupted) -> None:
         self.account(self._array.stop())
@@ -258,13 +274,16 @@ class _Bridge:
         if reply is None:
             return
         self.account(reply)
+        counts = self._binner.count(reply.spikes, start_us, end_us)
+        if self._health and reply.status is not Status.LOST:
+            self._health.add(counts[self._is_read], grid.slot_us)
         if reply.status is Status.REFUSED:
             self._say(f"Stopped by the safety gate: {reply.reason}")
             self._finished, self.summary.stop_reason = True, f"refused: {reply.reason}"
         elif reply.status is not Status.OK:
             self.summary.bad_slots += 1
         elif (step := self._step) and not is_feedback:
-            step.counts += self._binner.count(reply.spikes, start_us, end_us) * self._is_read
+            step.counts += counts * self._is_read
             step.slots += 1
             if step.slots == self._settings.window_slots:
                 self._answer()
@@ -289,6 +308,7 @@ def _grid_for(array: Array, settings: BridgeSettings) -> SlotGrid:
         raise InputError(f"doom-neuron uses electrodes {missing}, which {array.info.name} lacks")
     electrode_capacity_nc(geometry)
     slot_us, blank_us = round(settings.slot_ms * 1000), round(settings.blank_ms * 1000)
+    blank_us += capabilities.timing_us
     slot_us -= slot_us % capabilities.time_step_us
     pulses_per_s = len(ENCODING) * 1e6 / slot_us
     array.driver.check_session(slot_us, pulses_per_s)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import select
 import socket
 import struct
 import threading
@@ -61,6 +62,20 @@ class Metronome:
         self.now_us = until_us
         table = np.array(sorted(spikes), np.int64).reshape(-1, 2)
         return Spikes(table[:, 0], table[:, 1].astype(np.int32))
+
+
+class Ailing(Metronome):
+    """All electrodes fire five times a second, and `later` times a slot from the first pulse on."""
+
+    def __init__(self, later):
+        self.later, self.pulsed = later, False
+
+    def advance(self, until_us, pulses):
+        self.pulsed |= bool(pulses)
+        period_us, count = (25_000, self.later) if self.pulsed else (200_000, 1)
+        beats = range(self.now_us + (10_000 - self.now_us) % period_us, until_us, period_us)
+        self.now_us, times_us = until_us, np.array(beats, np.int64).repeat(64 * count)
+        return Spikes(times_us, np.arange(len(times_us), dtype=np.int32) % 64)
 
 
 def metronome(fast=True, geometry=None):
@@ -127,7 +142,7 @@ def bridge(driver, limits=None, **settings):
             say=trainer.said.append,
         )
         try:
-            wait_for(lambda: trainer.said or trainer.served.done())
+            wait_for(lambda: "Listening" in "".join(trainer.said) or trainer.served.done())
             yield trainer
         finally:
             stop.set()
@@ -315,3 +330,20 @@ def test_any_bytes_are_parsed_or_refused(datagram):
     for parse in (doom_wire.parse_stimulation, doom_wire.parse_feedback, doom_wire.parse_event):
         with contextlib.suppress(InputError):
             assert isinstance(parse(datagram), doom_wire.Message)
+
+
+@pytest.mark.parametrize(
+    ("later", "reason", "steps"),
+    [(3, "runaway", range(60, 90)), (0, "silence", range(390, 430)), (1, "interrupted", [450])],
+)
+def test_a_live_culture_that_runs_away_or_falls_silent_is_left_alone(later, reason, steps):
+    info = ArrayInfo("live", standard_grid(), simulated=False, virtual_time=True)
+    with bridge(InProcessDriver(info, Ailing(later))) as trainer:
+        for _ in range(450):
+            trainer.send(STIMULATION, stimulation())
+            wait_for(lambda: trainer.served.done() or select.select([trainer.socket], [], [], 0)[0])
+            if trainer.served.done():
+                break
+            trainer.socket.recv(100)
+    assert trainer.summary.stop_reason == reason and trainer.summary.steps in steps
+    assert trainer.pulses[0].time_us > 8_000_000
