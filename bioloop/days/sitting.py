@@ -19,7 +19,6 @@ from bioloop.rig.array import Array
 from bioloop.session.arrays import open_array
 from bioloop.session.cultures import Dish, take_up
 from bioloop.session.request import Request, resolve
-from bioloop.studies.controls import probes
 from bioloop.studies.controls.arms import FEWEST_ROUNDS
 from bioloop.studies.controls.experiment import Options
 
@@ -146,8 +145,3 @@ class Sitting:
         begun = self.progress.of(step)
         passed_s = time.time() - begun.started_s if begun and not self.fast else 0
         return min(rest.minutes, max(0, rest.minutes - passed_s / 60))
-
-
-def controls_minutes(options: Options, session: Session) -> float:
-    arms, rounds, block_s = options.design(session)
-    return probes.MINUTES + len(arms) * rounds * block_s / 60

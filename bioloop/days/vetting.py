@@ -11,7 +11,7 @@ from bioloop.calibration import drift, procedure
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days.budget import Cost
 from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step, naming
-from bioloop.days.sitting import Sitting, controls_minutes
+from bioloop.days.sitting import Sitting
 from bioloop.errors import InputError
 from bioloop.games.game import Game
 from bioloop.record.session import Session, wiring_from
@@ -25,6 +25,7 @@ from bioloop.session.plan import heaviest_doses, nominal_wiring
 from bioloop.session.request import Request
 from bioloop.session.run import require_playable, vet_weights
 from bioloop.settings import parse
+from bioloop.studies.controls import probes
 
 # Guesses, for the day's length alone.
 _TIMING_MINUTES, _WRITING_MINUTES = 0.2, 0.5
@@ -189,7 +190,9 @@ class Vetting:
         options = self._sitting.options(free.step, controls, session)
         if options is None:
             return replace(free, text="too few of its minutes are left for another run")
-        minutes, (arms, rounds, _) = controls_minutes(options, session), options.design(session)
+        arms, rounds, _ = options.design(session)
+        # A session may leave fewer arms than foreseen, whose rounds then fill more of the minutes.
+        minutes = probes.MINUTES + options.minutes
         return replace(
             free,
             text=f"probes, then {rounds} rounds of {len(arms)} arms" if rounds else "probes",

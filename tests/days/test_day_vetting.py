@@ -8,6 +8,7 @@ from day_plans import CALIBRATE, play, plug_in_rig, rest, write_plan
 
 import bioloop
 from bioloop.record.dose import DAY_S, Dose, DoseLedger
+from bioloop.studies.controls import probes
 
 
 @pytest.fixture
@@ -122,6 +123,11 @@ def test_a_resumed_step_keeps_what_the_step_before_changed_in_its_file(rig, tmp_
     day = bioloop.day(write_plan(tmp_path, CALIBRATE, *plays), preview=True)
     _, first, resumed, as_in_file = (step.charge_nc for step in day.steps)
     assert first == resumed < as_in_file
+
+
+def test_controls_are_counted_in_full_whatever_arms_the_session_leaves(rig, tmp_path):
+    plan = write_plan(tmp_path, CALIBRATE, 'do = "play"\nminutes = 1', 'do = "controls"')
+    assert bioloop.day(plan, preview=True).steps[2].culture_minutes == round(12 + probes.MINUTES, 2)
 
 
 def test_every_step_opens_the_array_in_the_same_way(rig, tmp_path):
