@@ -6,8 +6,9 @@ Other options go to `bioloop calibrate`, whose exit code this returns.
 """
 
 import argparse
-import subprocess
 import sys
+
+from calibrating import calibrate
 
 from bioloop import InputError
 from bioloop.calibration.profile import Profile
@@ -16,14 +17,12 @@ from bioloop.cli.commands.calibrate import CHANGED_EXIT
 
 def get_ready(array: str, culture: str, options: list[str]) -> tuple[int, str]:
     """The exit code, and what was done."""
-    dish = [f"--array={array}", f"--culture={culture}"]
-    calibrate = [sys.executable, "-m", "bioloop", "calibrate", *dish, *options]
     profile = Profile.find(culture)
     if profile and profile.calibration:
-        code = subprocess.call([*calibrate, "--drift"])
+        code = calibrate(array, culture, [*options, "--drift"])
         if code != CHANGED_EXIT:
             return code, "unchanged"
-    return subprocess.call(calibrate), "calibrated"
+    return calibrate(array, culture, options), "calibrated"
 
 
 def main() -> int:

@@ -6,10 +6,12 @@ Other options go to `bioloop calibrate`, whose exit code this returns.
 """
 
 import argparse
-import subprocess
 import sys
 
-BIOLOOP = [sys.executable, "-m", "bioloop"]
+from calibrating import calibrate
+
+from bioloop import InputError
+from bioloop.calibration.profile import Profile
 
 
 def main() -> int:
@@ -21,15 +23,15 @@ def main() -> int:
     parser.add_argument("--note", help="cell type, plating date, dish number")
     given, options = parser.parse_known_args()
 
-    look_up = [*BIOLOOP, "cultures", "--", given.culture]
-    if subprocess.run(look_up, capture_output=True).returncode == 0:
-        parser.error(f"culture {given.culture!r} exists; use daily_check.py, or another id")
-    dish = [f"--array={given.array}", f"--culture={given.culture}"]
-    code = subprocess.call([*BIOLOOP, "calibrate", *dish, *options])
-    # A dish that was refused has a history too, and the note belongs in it.
-    if given.note and subprocess.run(look_up, capture_output=True).returncode == 0:
-        note = [*BIOLOOP, "cultures", f"--note={given.note}", "--", given.culture]
-        code = subprocess.call(note, stdout=subprocess.DEVNULL) or code
+    try:
+        if Profile.find(given.culture):
+            parser.error(f"culture {given.culture!r} exists; use daily_check.py, or another id")
+        code = calibrate(given.array, given.culture, options)
+        # A dish that was refused has a history too, and the note belongs in it.
+        if given.note and (profile := Profile.find(given.culture)):
+            profile.add_note(given.note)
+    except InputError as error:
+        parser.error(str(error))
     return code
 
 

@@ -30,7 +30,8 @@ def test_a_new_culture_then_a_batch_that_recalibrates_it_and_refuses_another(tmp
             dish.array.driver.tissue.scale_site(site, 0)
 
     listed = tmp_path / "dishes.toml"
-    listed.write_text('[b]\narray = "sim:empty"\n[a]\narray = "sim:mature:1"\n')
+    dish = '[[dish]]\nculture = "{}"\narray = "sim:{}"\n'
+    listed.write_text(dish.format("b", "empty") + dish.format("a", "mature:1"))
     settings = ROOT / "calibration/settings.toml"
     batch = script(
         "batch.py", listed, "--fast", "--settings", settings, "--set=calibration.search_s=60"
