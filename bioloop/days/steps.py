@@ -10,12 +10,13 @@ from bioloop.calibration.display import STAGE_NAMES
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step
 from bioloop.days.sitting import Sitting
+from bioloop.days.summary import REPORT
 from bioloop.device.checkup import Checkup
 from bioloop.errors import InputError
 from bioloop.loop.pacer import default_lead_us
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import DAY_S, Dose
 from bioloop.record.session import Session
+from bioloop.rig.stop import Stop
 from bioloop.session.observer import Observer
 from bioloop.session.run import run_request
 from bioloop.session.summary import score_text
@@ -164,7 +165,7 @@ class Steps:
 
         self._observer.preparing("Writing the report", 0)
         folders = [session.directory for session in self._played_before(step)]
-        return report(folders, self._sitting.directory / "report.html").path.name
+        return report(folders, self._sitting.directory / REPORT).path.name
 
     def _export(self, step: Step, export: Export) -> str:
         from bioloop.studies.nwb import export_nwb
@@ -179,7 +180,7 @@ class Steps:
 
     def _played_before(self, step: Step) -> list[Session]:
         plays = self._sitting.plays_before(step)
-        return [one for play in plays for one in self._sitting.sessions(play) if one.ticks.num_rows]
+        return [one for play in plays for one in self._sitting.sessions(play) if one.tick_count]
 
     def _new_record(self, step: Step, name: str) -> Path:
         stem, taken = f"{step.number:02d}-{name}", self._sitting.records(step)

@@ -54,8 +54,8 @@ def command(
     """
     from bioloop.calibration.display import ask, show_calibration, show_drift
     from bioloop.calibration.report import REPORT
-    from bioloop.loop.stop import Stop
     from bioloop.overrides import apply
+    from bioloop.rig.stop import Stop
     from bioloop.session.cultures import calibrate, check_culture
 
     from_file = {}
@@ -102,4 +102,5 @@ def _showing(dashboard: bool | None, address: str | None, fast: bool) -> Iterato
             on_terminal(stage, done_s, total_s)
             page.preparing(STAGE_NAMES[stage], done_s / total_s)
 
+        console().print("Opening the array")
         yield progress
