@@ -2,6 +2,7 @@
 
 import csv
 import heapq
+import importlib
 import itertools
 import random
 import signal
@@ -19,7 +20,6 @@ from bioloop.arrays.remote import Patience, RemoteDriver
 from bioloop.device.agent import Agent
 from bioloop.errors import Fault
 from bioloop.protocol.link import Link
-from bioloop.protocol.serial_line import Splitter, delimit, open_pty
 from bioloop.protocol.zeromq import DeviceLink, Endpoint
 from bioloop.rig.array import Array
 from bioloop.rig.clock import VirtualClock, never
@@ -68,10 +68,15 @@ def open_metronome(request):
     return metronome_driver(request.fast)
 
 
+def serial_line():
+    """Imported late: an agent that serves the metronome must not seem to need pyserial."""
+    return importlib.import_module("bioloop.protocol.serial_line")
+
+
 def device_link(transport, keys=None):
     if transport == "tcp":
         return DeviceLink(Endpoint("127.0.0.1", 0), keys)
-    return open_pty()
+    return serial_line().open_pty()
 
 
 @contextmanager
@@ -180,7 +185,7 @@ class Gremlin:
 
     def __init__(self, seed, serial, chance=0.02):
         self._random, self._chance = random.Random(seed), chance
-        self._splitter = Splitter() if serial else None
+        self._splitter = serial_line().Splitter() if serial else None
         self.done = dict.fromkeys(self.FAULTS, 0)
         self.unplugged = False
 
@@ -206,7 +211,7 @@ class Gremlin:
         return [pair for delay_us, data in arrivals[fault] for pair in self._framed(delay_us, data)]
 
     def _encoded(self, frame):
-        return delimit(frame) if self._splitter else frame
+        return serial_line().delimit(frame) if self._splitter else frame
 
     def _framed(self, delay_us, data):
         return [
