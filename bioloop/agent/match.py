@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from bioloop.analysis.shares import share_interval
 from bioloop.errors import InputError
 from bioloop.games.match import hit_rate
 from bioloop.games.pong import drawing, engine
@@ -18,6 +19,7 @@ from bioloop.settings import Settings, parse
 MAX_GAMES = 1_000_000
 STALLED_TICKS = 60_000
 """A game is given up after ten minutes of play without a point."""
+NOT_PHYSICS = ("opponent", "actions", "hit_reward", "shaping_reward")
 _TAIL = 0.025
 
 
@@ -28,8 +30,7 @@ class _Typed(Settings):
 def match_settings(typed: Mapping[str, Any]) -> PongSettings:
     """From keys as a session has them, such as `pong.ball_px`."""
     settings = parse(_Typed, merge({}, typed)).pong
-    unused = ("opponent", "actions", "hit_reward", "shaping_reward")
-    settings.refuse_unused(unused, "in a match between two named players", "pong.")
+    settings.refuse_unused(NOT_PHYSICS, "in a match between two named players", "pong.")
     return settings
 
 
@@ -115,7 +116,9 @@ class PongMatch:
             "games": played,
             "stalled": self.stalled,
             "wins": wins,
-            "win_share_interval": [_share_interval(won, played) for won in wins],
+            "win_share_interval": [
+                list(share_interval(won, played)) if played else None for won in wins
+            ],
             "mean_points": scores.mean(0).tolist() if len(scores) else [None, None],
             "mean_points_interval": [self._mean_interval(points) for points in scores.T],
             "hit_rate": [hit_rate(hits, misses) for hits, misses in met],
@@ -130,12 +133,3 @@ class PongMatch:
         margin = special.stdtrit(len(points) - 1, 1 - _TAIL) * error
         most = max(self.table.settings.points_to_win, points.max())
         return [float(max(points.mean() - margin, 0)), float(min(points.mean() + margin, most))]
-
-
-def _share_interval(won: int, played: int) -> list[float] | None:
-    """Clopper and Pearson's, which holds at none and at all."""
-    if not played:
-        return None
-    low = special.betaincinv(won, played - won + 1, _TAIL) if won else 0
-    high = special.betaincinv(won + 1, played - won, 1 - _TAIL) if won < played else 1
-    return [float(low), float(high)]

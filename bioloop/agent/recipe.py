@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from bioloop.errors import InputError
+from bioloop.games.pong.agent import MAX_FRAME_SKIP
 from bioloop.games.pong.settings import NAMED, PongSettings, player_name
+from bioloop.games.pong.view import Input
 from bioloop.overrides import merge
 from bioloop.settings import Settings, parse
 
@@ -33,9 +35,9 @@ class Recipe(Settings):
         (200,), min_length=1, max_length=4
     )
     """The units of each hidden layer."""
-    input: Literal["paper", "whole"] = "whole"
+    input: Input = "whole"
     """`whole` also shows a shape that has not moved, and never loses a small ball."""
-    frame_skip: int = Field(10, ge=1, le=100)
+    frame_skip: int = Field(10, ge=1, le=MAX_FRAME_SKIP)
     """Engine ticks for which an action is held."""
     opponents: tuple[str, ...] = Field(("partial", "consistent"), min_length=1, max_length=16)
     """They share the games equally. One of them may be an agent."""

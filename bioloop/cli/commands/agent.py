@@ -164,7 +164,9 @@ def _refuse_a_culture(left: str, right: str) -> None:
 def _mention_other_physics(
     match: "PongMatch", names: tuple[str, str], settings: "PongSettings"
 ) -> None:
-    here = settings.model_dump(exclude={"opponent", "actions", "hit_reward", "shaping_reward"})
+    from bioloop.agent.match import NOT_PHYSICS
+
+    here = settings.model_dump(exclude=set(NOT_PHYSICS))
     for side, seat in match.table.seats.items():
         there = seat.agent.origin.get("recipe", {}).get("pong", {})
         if other := [f"pong.{k}={there[k]}" for k in here if there.get(k, here[k]) != here[k]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import hypot
 
 import numpy as np
-from scipy import special
 
+from bioloop.analysis.shares import share_interval
 from bioloop.studies.controls.change import DRIFT_FACTOR
 from bioloop.studies.controls.findings import (
     UNKNOWN,
@@ -80,19 +80,16 @@ def one_changed(runs: Sequence[Run]) -> Finding:
 
 
 def many_changed(runs: Sequence[Run]) -> Finding:
-    """One run from each culture that has one. The interval is Clopper and Pearson's."""
+    """One run from each culture that has one."""
     if len(runs) < 2:
         sentence = (
             f"Not enough data: {counted(len(runs), 'culture')} had probes before and after play, "
             "and an interval needs two."
         )
         return Finding(3, "changed", UNKNOWN, sentence, more_cultures=2 - len(runs))
-    changed, same = (count := sum(map(has_changed, runs))), len(runs) - count
-    share = Interval(
-        effect=changed / len(runs),
-        low=special.betaincinv(changed, same + 1, ALPHA / 2) if changed else 0,
-        high=special.betaincinv(changed + 1, same, 1 - ALPHA / 2) if same else 1,
-    )
+    changed = sum(map(has_changed, runs))
+    low, high = share_interval(changed, len(runs))
+    share = Interval(effect=changed / len(runs), low=low, high=high)
     figures = (
         f"Responses changed beyond drift in {changed} of {len(runs)} cultures, or "
         f"{in_words(share, 'share', False)}; chance would give up to {ALPHA:.0%}."

@@ -1,7 +1,6 @@
 """`bioloop.controls`: run the controls after a session, and answer for a culture or a group."""
 
 import os
-import signal
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from bioloop.errors import Fault, InputError
 from bioloop.record.manifest import MANIFEST
 from bioloop.record.session import Session
-from bioloop.rig.stop import Stop, signal_for
+from bioloop.rig.stop import Stop, raise_signal_for
 from bioloop.session.cultures import Confirm
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts
@@ -75,11 +74,9 @@ def controls(
     try:
         done = answer_after_running([Path(each) for each in given], options, measure, stored)
     except Stop as stop:
-        if number := signal_for(stop.reason):
-            signal.raise_signal(number)
+        raise_signal_for(stop.reason)
         raise Fault(f"stopped before the controls: {stop}") from None
-    if number := signal_for(done.stop_reason):
-        signal.raise_signal(number)
+    raise_signal_for(done.stop_reason)
     return done
 
 
