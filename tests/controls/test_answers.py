@@ -133,6 +133,7 @@ def test_a_dishbrain_group_joins_replayed_sessions_to_those_they_control_for(tmp
     assert done["changed_by_feedback"].verdict == "yes"
     assert "6 cultures that had both" in done["changed_by_feedback"].sentence
     assert "in the same order" in " ".join(done.groups[0].caveats)
+    assert "6 sessions replay the feedback of 1" in " ".join(done.groups[0].caveats)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bioloop.studies.report.MAX_DETAILED", 0)

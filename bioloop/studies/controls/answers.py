@@ -127,6 +127,11 @@ def _caveats(members: Sequence[Member], runs: Runs) -> Iterator[str]:
         for run in runs[member.directory]:
             if run.stop_reason != "completed":
                 yield f"{whose}A run of the controls ended early: {run.stop_detail}."
+        if (count := len(runs[member.directory])) > 1:
+            yield (
+                f"{whose}{count} runs are pooled. If one was added because of an earlier answer, "
+                "a false yes is more likely than the intervals say."
+            )
         own = dict.fromkeys(text for run in runs[member.directory] for text in run.caveats)
         yield from (whose + text for text in own)
     if lacking := sum(not runs[member.directory] for member in members):
@@ -151,6 +156,13 @@ def _design_caveats(members: Sequence[Member], sessions: Sequence[Session]) -> I
         yield (
             "Every culture had the two kinds of feedback in the same order, so an effect of the "
             "day cannot be told from one of feedback. Swap the order in half of them."
+        )
+    feedbacks = [session.manifest["settings"]["feedback"] for session in sessions]
+    sources = [source for feedback in feedbacks if (source := feedback.get("replay_from"))]
+    if len(set(sources)) < len(sources):
+        yield (
+            f"{len(sources)} sessions replay the feedback of {len(set(sources))}, so its amount, "
+            "and not only its context, may differ between the two kinds. Give each its own source."
         )
     minutes = [member.scores.minutes for member in members]
     if max(minutes) > SAME_LENGTH * min(minutes):
