@@ -15,6 +15,7 @@ from bioloop.arrays.in_process import InProcessDriver
 from bioloop.arrays.simulated import simulated_driver
 from bioloop.calibration.profile import Profile
 from bioloop.culture.model import Culture
+from bioloop.loop.console import Console, Order, attending
 from bioloop.overrides import merge
 from bioloop.record.dose import Dose, DoseLedger
 from bioloop.session.observer import Observer
@@ -102,6 +103,30 @@ def test_a_dish_without_synapses_is_a_relay():
     assert done["mere_relay"].verdict == "yes"
 
 
+def test_artifacts_past_the_blanking_pass_for_neither_a_relay_nor_a_change():
+    leaking = {"driver.artifact_tail_scale": 3, "stimulation.blank_ms": 2, "lead_ms": 30}
+    summary, _ = quick_run(0.1, leaking, array="sim:empty:1")
+    done = bioloop.controls(summary.directory, minutes=0, fast=True, seed=1)
+    assert {done[name].verdict for name in ("mere_relay", "changed")} == {"not enough data"}
+    assert "Artifacts outlast the blanking" in done.groups[0].caveats[0]
+    probes = bioloop.load_session(summary.directory / "controls/1/probes")
+    assert probes.manifest["lead_us"] == 30_000
+
+
+class Halving(Console):
+    def orders(self, tick):
+        return [Order("strength", "0.5")] * (tick == 5)
+
+
+def test_blocks_keep_to_the_strength_that_the_operator_left():
+    with attending(Halving()):
+        summary, session = quick_run(0.1, array="sim:empty:1")
+    bioloop.controls(summary.directory, minutes=0.2, block_s=2, arms=["zero"], fast=True, seed=1)
+    pulses = bioloop.load_session(summary.directory / "controls/1/blocks").pulses
+    top_ua = max(session.manifest["wiring"]["max_amplitudes_ua"])
+    assert 0 < column(pulses, "amplitude_ua").max() <= 0.51 * top_ua
+
+
 def test_a_game_without_hits_under_fixed_rules_and_a_second_run_adds_rounds():
     rules = {"fixed.encoder": "rate", "fixed.decoder": "regions", "gym.id": "CartPole-v1"}
     summary, _ = quick_run(
@@ -114,6 +139,7 @@ def test_a_game_without_hits_under_fixed_rules_and_a_second_run_adds_rounds():
     assert second["carries_signal"].verdict != "yes"
     assert "No response to pulses" in second["mere_relay"].sentence
     assert second["training_matters"].effect == 0
+    assert ["are pooled" in done.groups[0].caveats[0] for done in (first, second)] == [False, True]
     earlier, later = (
         bioloop.load_session(summary.directory / "controls" / place).manifest["origin_us"]
         for place in ("1/blocks", "2/probes")

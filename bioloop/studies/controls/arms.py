@@ -48,6 +48,11 @@ def arms_for(session: Session, wanted: Sequence[str] | None = None) -> list[str]
     return [arm for arm in possible if arm == INTACT or arm in names]
 
 
+def last_strength(session: Session) -> float:
+    """The share of the planned stimulation that the operator left it at."""
+    return float([1, *session.events_of("strength")["detail"].to_pylist()][-1])
+
+
 def schedule(
     arms: Sequence[str], rounds: int, random: np.random.Generator
 ) -> list[tuple[int, str, int]]:

@@ -19,7 +19,7 @@ from bioloop.record.session import Session
 from bioloop.session.cultures import Dish
 from bioloop.session.footing import Footing
 from bioloop.session.request import Request
-from bioloop.studies.controls.arms import INTACT, schedule
+from bioloop.studies.controls.arms import INTACT, last_strength, schedule
 from bioloop.studies.controls.players import Altered, Counts, DirectBinner, seated
 from bioloop.studies.controls.probes import DirectSpikes
 from bioloop.studies.controls.stored import Block
@@ -47,7 +47,9 @@ def play_blocks(
     progress: Callable[[float], None],
 ) -> Engagement:
     """`design` is the arms, the number of rounds, and the seconds in a block."""
+    assert request.resumed
     plan, (arms, rounds, block_s) = footing.plan, design
+    strength = last_strength(request.resumed)
     order = schedule(arms, rounds, np.random.default_rng([seed, 2]))
     block_ticks = max(1, int(block_s * 1e6 // plan.period_us))
     description = {
@@ -70,6 +72,9 @@ def play_blocks(
                 return binner.count(pacer.reply.spikes, start_us, pacer.time_us)
 
             loop = seats[INTACT].loop(pacer, footing.baseline, None, 0)
+            if strength < loop.interventions.strength:
+                loop.interventions.strength = strength
+                pacer.note("strength", str(strength))
             for index, (number, arm, game_seed) in enumerate(order):
                 loop.player = Altered(seats[arm].player, arm, count_direct)
                 loop.match = match = _Block(env, game_seed)

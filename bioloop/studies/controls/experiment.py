@@ -24,7 +24,7 @@ from bioloop.session.run import vet_weights
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
 from bioloop.studies.controls import probes
-from bioloop.studies.controls.arms import BLOCK_S, FEWEST_ROUNDS, MINUTES, arms_for
+from bioloop.studies.controls.arms import BLOCK_S, FEWEST_ROUNDS, MINUTES, arms_for, last_strength
 from bioloop.studies.controls.change import since_before
 from bioloop.studies.controls.stored import Run, load_runs, next_folder, run_folders, save_run
 from bioloop.studies.methods import interference
@@ -32,6 +32,12 @@ from bioloop.studies.methods import interference
 BLOCK_RANGE_S = 2, 600
 # Between the probes and the blocks, while a device's session clock runs on.
 PAUSE_MINUTES = 1
+# Such artifacts would pass for a relay's spikes, and a longer tail for a change in the culture.
+_LEAKING = {
+    "artifacts_leak": True,
+    "no_change_because": "the probes' artifacts outlast the blanking",
+    "caveats": ("Artifacts outlast the blanking, so the probes are left out. Calibrate again.",),
+}
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,11 @@ def run_controls(session: Session, options: Options) -> Run:
     # A second run with the same seed must not meet the same games again.
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed + len(earlier)
     game = checked_game(request)
+    if (strength := last_strength(session)) < 1:
+        observer.notice(
+            f"The session ended with its pulses lowered to {strength:.0%}, and the blocks keep to "
+            "that. The probes, like a drift check, are given at full strength."
+        )
     opening: dict[str, Any] = {"options": settings.driver, "limits": settings.limits}
     with take_up(
         settings.array, settings.culture, fast=options.fast, yes=options.yes, **opening
@@ -159,10 +170,11 @@ def _measure(
     if ended[0].stop_reason == "completed":
         trials, volleys = (probes.trials_in(records[0], stage) for stage in probes.STAGES)
         assert trials and volleys
-        found |= since_before(request.resumed, records[0], dish.profile)
-        found["volleys"] = probes.measure_volleys(volleys, wiring)
-        tail_us = artifacts.tail_us(trials, dish.array.info.geometry, in_play=True)
-        found["artifacts_leak"] = tail_us > wiring.blank_us
+        if artifacts.tail_us(trials, dish.array.info.geometry, in_play=True) > wiring.blank_us:
+            found |= _LEAKING
+        else:
+            found |= since_before(request.resumed, records[0], dish.profile)
+            found["volleys"] = probes.measure_volleys(volleys, wiring)
         if design[1]:
             # Only now torch, which the probes alone do without.
             from bioloop.studies.controls import blocks

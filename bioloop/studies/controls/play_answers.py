@@ -75,7 +75,7 @@ def mere_relay(volleys: Volleys | None, cultures: int | None) -> Finding:
     """`cultures` is the number that the intervals are across, if they are."""
     name, measure = "mere_relay", "spikes_per_volley"
     if volleys is None:
-        sentence = "Not enough data to tell a relay from a network: the probes are missing."
+        sentence = "Not enough data to tell a relay from a network: it takes sound probes."
         return Finding(1, name, UNKNOWN, sentence)
     early, late = volleys.early, volleys.late
     figures = (

@@ -11,6 +11,7 @@ from bioloop.calibration.prober import TWIN_PROBES, Prober, probing
 from bioloop.calibration.trials import Flags, Floats, Trials
 from bioloop.loop.engagement import Engagement
 from bioloop.record.session import Session, microseconds, wiring_from
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.signals import Pulse, Purpose, biphasic
 from bioloop.rig.slots import SlotGrid
 from bioloop.rig.wiring import Wiring
@@ -22,7 +23,8 @@ from bioloop.studies.statistics import compare
 KIND, VOLLEYS = "probes", "volleys"
 STAGES = TWIN_PROBES, VOLLEYS
 LISTEN_S, PLAY_LIKE_S, VOLLEYS_S = 8, 60, 40
-MINUTES = (LISTEN_S + PLAY_LIKE_S + VOLLEYS_S + 1) / 60
+PLANNED_S = LISTEN_S + PLAY_LIKE_S + VOLLEYS_S
+MINUTES = (PLANNED_S + 1) / 60
 VOLLEY_GAP_US = 200_000
 # Direct spikes come within the first of these after a pulse. From then on, only synaptic ones do.
 DIRECT_US, LATE_US = 20_000, 50_000
@@ -43,9 +45,9 @@ def probe(
     ranges_ua, highest_hz = dict(zip(wiring.encoding, ends_ua, strict=True)), 1e6 / wiring.slot_us
     range_hz = min(footing.calibrated.min_frequency_hz, highest_hz), highest_hz
     description = {"kind": KIND, "seed": seed, "wiring": asdict(wiring)}
-    sizes, planned_s = (wiring.slot_us, len(wiring.encoding)), LISTEN_S + PLAY_LIKE_S + VOLLEYS_S
-    with probing(dish.array, dish.ledger, directory, description, *sizes) as engaged:
-        prober = Prober(engaged, sizes[0], planned_s, lambda _, at_s, end_s: progress(at_s / end_s))
+    pace = wiring.slot_us, len(wiring.encoding), dish.lead_ms
+    with probing(dish.array, dish.ledger, directory, description, *pace) as engaged:
+        prober = Prober(engaged, pace[0], PLANNED_S, lambda _, at_s, end_s: progress(at_s / end_s))
         # The same rest as the drift check's probes have.
         prober.listen(LISTEN_S)
         prober.watch(footing.baseline, wiring.readout)
@@ -91,7 +93,9 @@ def trials_in(record: Session, stage: str = TWIN_PROBES) -> Trials | None:
     unknown_us = [(at_us, at_us + record.manifest["period_us"]) for at_us in lost_us]
     unknown_us += [(at_us, at_us + 1) for at_us in doubtful_us]
     slots_us = range(start_us, end_us, wiring.slot_us)
-    return Trials.of(slots_us, record.geometry.count, record.spike_arrays(), pulses, unknown_us)
+    timing_us = Capabilities(**record.manifest["array"]["capabilities"]).timing_us
+    spikes = record.spike_arrays()
+    return Trials.of(slots_us, record.geometry.count, spikes, pulses, unknown_us, timing_us)
 
 
 def measure_volleys(trials: Trials, wiring: Wiring) -> Volleys | None:
