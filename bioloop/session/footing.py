@@ -13,11 +13,11 @@ from bioloop.calibration.profile import Profile
 from bioloop.calibration.results import Calibration
 from bioloop.calibration.settings import TICK_US, CalibrationSettings
 from bioloop.errors import InputError
-from bioloop.loop.health import Baseline
-from bioloop.loop.stop import Stop
 from bioloop.record.dose import Dose
 from bioloop.record.manifest import MANIFEST, new_directory
 from bioloop.record.session import Session, wiring_from
+from bioloop.rig.health import Baseline
+from bioloop.rig.stop import Stop
 from bioloop.rig.wiring import Wiring
 from bioloop.session.cultures import Dish
 from bioloop.session.observer import Observer
@@ -109,11 +109,14 @@ def checked_plan(
 
 
 def _require_time(dish: Dish, minutes: float, check_minutes: float) -> None:
-    limits = dish.array.limits
+    limits, began_us = dish.array.limits, dish.array.info.session_began_us
     # On a device, the session's clock runs from the check's first pulse, on through pretraining.
     before = check_minutes + PREPARATION_MINUTES if check_minutes and not dish.in_process else 0
+    less = f", less {before:.1f} for the drift check and pretraining" if before else ""
+    if began_us is not None:
+        before = (dish.array.now_us() - began_us) / 60e6 + check_minutes + PREPARATION_MINUTES
+        less = f", less {before:.1f}: the device joins this run to the pulses that it gave lately"
     if minutes + before > limits.session_minutes:
-        less = f", less {before:.1f} for the drift check and pretraining" if before else ""
         raise InputError(
             f"minutes is {minutes:g}; allowed in real time: up to "
             f"{max(0, limits.session_minutes - before) * 10 // 1 / 10:g} "
@@ -173,8 +176,9 @@ def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footi
     if earlier and earlier.manifest.get("calibration", {}).get("digest") != calibration.digest:
         raise InputError(
             f"{earlier.directory} was played on another calibration than culture "
-            f"{calibration.culture!r} has now, so its electrodes and weights do not fit; leave out "
-            "--resume, or use --control ID to play this dish as another's control"
+            f"{calibration.culture!r} has now, so its electrodes and weights do not fit: it can be "
+            "neither resumed nor tested by controls. Use --control ID to play this dish as "
+            "another's control"
         )
     wiring = calibration.require_wiring()
     if timing_us := dish.array.info.capabilities.timing_us:  # It may have grown since.

@@ -14,6 +14,7 @@ from bioloop.culture.model import Culture
 from bioloop.overrides import merge
 from bioloop.record.dose import Dose, DoseLedger
 from bioloop.record.recorder import Recorder
+from bioloop.session import arrays
 
 
 class Opaque:
@@ -78,6 +79,20 @@ def test_every_refusal_comes_before_the_first_pulse(rig, tmp_path):
         with pytest.raises(bioloop.InputError, match=message):
             play(**options)
         assert not rig, message
+
+
+def test_a_session_that_the_device_still_has_open_counts_against_the_next(rig, monkeypatch):
+    open_driver = arrays.open_driver
+
+    def open_after_a_session(request):
+        driver = open_driver(request)
+        driver.info = replace(driver.info, session_began_us=driver.now_us() - 480_000_000)
+        return driver
+
+    monkeypatch.setattr(arrays, "open_driver", open_after_a_session)
+    with pytest.raises(bioloop.InputError, match=r"up to 5 .* less 10\.0: the device joins"):
+        play({"limits.session_minutes": 15}, minutes=6)
+    assert not rig
 
 
 def test_lowered_stimulation_binds_the_drift_check_too(rig):
