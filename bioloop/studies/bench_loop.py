@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 
 from bioloop.errors import Fault
+from bioloop.loop.priority import going_first
 from bioloop.record.session import load_session
 from bioloop.rig.clock import RealClock
 from bioloop.rig.driver import DEFAULT_LEAD_US
@@ -35,11 +36,12 @@ CASES: dict[str, dict[str, Any]] = {
 
 
 def bare_late_ticks(tick_hz: float, ticks: int) -> int:
-    """A loop that only waits, with the session's clock and its rule for what is late."""
+    """A loop that only waits, with the session's clock, priority and rule for what is late."""
     clock, period_us, late = RealClock(), round(1e6 / tick_hz), 0
-    for deadline_us in range(period_us, (ticks + 1) * period_us, period_us):
-        clock.wait_until(deadline_us)
-        late += clock.now_us() - deadline_us > min(period_us, DEFAULT_LEAD_US)
+    with going_first():
+        for deadline_us in range(period_us, (ticks + 1) * period_us, period_us):
+            clock.wait_until(deadline_us)
+            late += clock.now_us() - deadline_us > min(period_us, DEFAULT_LEAD_US)
     return late
 
 

@@ -23,9 +23,12 @@ def command(
     import os
     import platform
 
+    from bioloop.loop.priority import going_first
     from bioloop.studies import bench_loop, bench_policy
 
     host = {"platform": platform.platform(), "cores": os.cpu_count(), "load": os.getloadavg()[0]}
+    with going_first() as allowed:
+        host["real_time_priority"] = allowed
     result: dict[str, Any] = {"host": host, "simulated": True, "policy_step": [], "loop": []}
     for channels in bench_policy.CHANNELS:
         console().print(f"Timing the policy step: {_network(channels)}")
@@ -47,6 +50,7 @@ def _show(result: dict[str, Any], shown: "Console") -> None:
 
     host, memory = result["host"], result["memory"]
     shown.print(f"{host['platform']}, {host['cores']} cores, load {host['load']:.1f} at the start")
+    shown.print(f"Real-time priority: {'yes' if host['real_time_priority'] else 'not allowed'}")
     steps = Table("Policy step", "Median µs", "p99 µs", "Eager torch µs", "Faster", box=None)
     for step in result["policy_step"]:
         times = (f"{step[key]:.0f}" for key in ("median_us", "p99_us", "eager_median_us"))
