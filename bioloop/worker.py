@@ -60,7 +60,8 @@ class Channel:
         return bool(self._unsent)
 
     def post(self, message: object, wait: bool = False) -> None:
-        self._unsent += msgpack.packb(message)
+        # A file's name that is not UTF-8 may stand in any message.
+        self._unsent += msgpack.packb(message, unicode_errors="replace")
         self.push(wait)
 
     def push(self, wait: bool = False) -> None:

@@ -25,7 +25,7 @@ class Exhibit:
 
     def __init__(self, match: PongMatch, players: Sequence[str], link: Link) -> None:
         self._match, self._link = match, link
-        players = [player_name(name).encode(errors="replace").decode() for name in players]
+        players = [player_name(name) for name in players]
         side = RIGHT if players[RIGHT] == "person" != players[LEFT] else LEFT
         self._guest, self._awaited = Guest(match.table, side), players[side] == "person"
         seats = match.table.seats

@@ -62,7 +62,7 @@ class Page(Observer, Console):
 
     def notice(self, text: str) -> None:
         self._beside.notice(text)
-        self.link.tell("notice", text.encode(errors="replace").decode())
+        self.link.tell("notice", text)
 
     def playing(self, snapshot: dict[str, Any]) -> None:
         self._beside.playing(snapshot)
@@ -108,4 +108,4 @@ class Page(Observer, Console):
 
     def end(self, stop_reason: str, stop_detail: str) -> None:
         self._pacer = None
-        self.link.tell("ended", [stop_reason, stop_detail.encode(errors="replace").decode()])
+        self.link.tell("ended", [stop_reason, stop_detail])

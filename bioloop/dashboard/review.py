@@ -54,6 +54,6 @@ class Review(Observer):
 
     def show_until_closed(self, verdict: str) -> None:
         """Returns when a viewer closes the replay. Ctrl-C ends it too."""
-        self.link.tell("verdict", verdict.encode(errors="replace").decode(), wait=True)
+        self.link.tell("verdict", verdict, wait=True)
         while self.link.alive and not self.link.stop_wanted:
             self.link.hear(timeout_s=60)
