@@ -47,6 +47,7 @@ export function showGuest({ game, status }) {
   canvas.classList.toggle("steering", Boolean(steers()));
   setText(byId("refusal"), game.guest.refusal);
   for (const { name, input, output, touchedAtMs } of sliders) {
+    input.disabled = Boolean(status?.ended);
     if (performance.now() - touchedAtMs < SETTLE_MS || input.matches(":active")) continue;
     if (input.valueAsNumber !== game.guest.physics[name]) input.value = game.guest.physics[name];
     setText(output, number(game.guest.physics[name]));

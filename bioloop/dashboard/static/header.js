@@ -30,8 +30,8 @@ function standing({ setup, status, view, game }) {
   if (status?.ended) {
     const [reason, detail] = status.ended;
     const name = reason === "completed" ? "Completed" : `Ended: ${reason.replaceAll("_", " ")}`;
-    const expected = ["completed", "stopped"].includes(reason);
-    if (status.closed || reason !== "completed") return [expected ? "ended" : "alarm", name, detail];
+    const level = ["completed", "stopped"].includes(reason) ? "ended" : "alarm";
+    if (status.closed || reason !== "completed") return [level, name, detail];
     if (silentS < STALE_S) return ["between", status.stage?.[0] ?? "Preparing", BETWEEN];
   }
   if (status?.closed && setup?.mode === "replay") return ["ended", "Closed", status.verdict ?? ""];

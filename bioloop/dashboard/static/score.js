@@ -29,7 +29,8 @@ export function drawScore({ setup, view, status }) {
   const shown = (value) => (balls ? percent(value) : number(value));
   setText(byId("score"), balls && score.count > 100 ? percent(score.mean, 1) : shown(score.mean));
   const count = number(score.count);
-  setText(byId("score-detail"), balls ? `of ${count} balls hit` : `an episode, over ${count}`);
+  const detail = balls ? `of ${count} balls hit` : `an episode, over ${count}`;
+  setText(byId("score-detail"), setup.kind === "controls" ? `${detail}, all arms mixed` : detail);
 
   const values = [...score.curve.map(([, value]) => value), chance ?? 0, 0];
   const [low, high] = balls ? [0, 1] : [Math.min(...values), Math.max(...values)];
