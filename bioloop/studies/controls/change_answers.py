@@ -67,7 +67,8 @@ def one_changed(runs: Sequence[Run]) -> Finding:
         f"spikes a pulse, which is {in_words(change.beyond_drift, measure)} beyond the factor of "
         f"{DRIFT_FACTOR:g} allowed for drift."
     )
-    if run.at_rest:
+    # No change in next to no time shows nothing.
+    if run.at_rest and (_at_rest(run) or round(60 * run.at_rest.hours)):
         figures += f" Over an earlier {_span(run.at_rest)} without play, " + (
             f"a link moved {_at_rest(run):.2g} beyond it." if _at_rest(run) else "none went beyond."
         )

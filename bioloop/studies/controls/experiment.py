@@ -89,11 +89,6 @@ def run_controls(session: Session, options: Options) -> Run:
     # A second run with the same seed must not meet the same games again.
     seed = secrets.randbelow(2**32) if options.seed is None else options.seed + len(earlier)
     game = checked_game(request)
-    if (strength := last_strength(session)) < 1:
-        observer.notice(
-            f"The session ended with its pulses lowered to {strength:.0%}, and the blocks keep to "
-            "that. The probes, like a drift check, are given at full strength."
-        )
     opening: dict[str, Any] = {"options": settings.driver, "limits": settings.limits}
     with take_up(
         settings.array, settings.culture, fast=options.fast, yes=options.yes, **opening
@@ -118,6 +113,11 @@ def run_controls(session: Session, options: Options) -> Run:
             + f", then {rounds} rounds of {len(arms)} arms in {block_s:g} s blocks" * bool(rounds)
             + "."
         )
+        if (strength := last_strength(session)) < 1:
+            observer.notice(
+                f"The session ended with its pulses lowered to {strength:.0%}, and the blocks keep "
+                "to that. The probes, like a drift check, are given at full strength."
+            )
         run = _measure(dish, request, game, footing, design, seed, folder, observer)
         save_run(run, folder)
         # After a full disk, the results matter more than these.
