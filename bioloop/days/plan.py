@@ -39,9 +39,9 @@ class Calibrate(Settings):
 
     def settings_after(self, earlier: CalibrationSettings | None) -> CalibrationSettings:
         """A culture keeps its own, such as a lowered amplitude. Only `force` must be said again."""
-        if self.names_settings or earlier is None:
-            return self.calibration
-        return earlier.model_copy(update={"force": False})
+        kept = earlier.model_dump(exclude={"force"}) if earlier else {}
+        typed = self.calibration.model_dump(exclude_unset=True)
+        return parse(CalibrationSettings, kept | typed, prefix="calibration")
 
 
 class _PlayKeys(SessionSettings):
