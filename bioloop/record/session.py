@@ -106,7 +106,8 @@ class Session:
         return table if in_order else table.sort_by("time_s")
 
     def _read(self, name: str, from_s: float = 0) -> pa.Table:
-        path, batches, rows = self.directory / f"{name}.arrow", [], 0
+        path, rows = self.directory / f"{name}.arrow", 0
+        batches: list[pa.RecordBatch] = []
         try:
             with pa.OSFile(str(path)) as file:
                 for batch in pa.ipc.open_stream(file, options=_ONE_THREAD):

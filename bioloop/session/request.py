@@ -143,7 +143,8 @@ def _preset_and_file(source: str | os.PathLike[str]) -> tuple[str, dict[str, Any
 def _require_condition_kept(settings: SessionSettings, condition: Mapping[str, Any]) -> None:
     """A control must not be given what its name says it lacked. How long it waits may change."""
     for key in _dotted(condition):
-        wanted, found = reduce(getitem, key.split("."), condition), _value(settings, key)
+        wanted: object = reduce(getitem, key.split("."), condition)
+        found = _value(settings, key)
         is_length = type(wanted) in (int, float) and wanted
         if found != wanted and not is_length:
             raise InputError(

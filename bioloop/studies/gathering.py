@@ -50,7 +50,7 @@ def gather(directories: Sequence[Path]) -> Gathered:
 def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
     """Each session once, and those left out with their reasons."""
     sessions: dict[str, Session] = {}
-    left_out = []
+    left_out: list[str] = []
     for directory in directories:
         for session in _sessions_in(directory, left_out):
             identity = json.dumps(session.manifest)
