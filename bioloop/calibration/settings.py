@@ -13,7 +13,7 @@ from bioloop.rig.driver import Capabilities
 from bioloop.rig.limits import amplitude_ceiling
 from bioloop.rig.signals import Purpose, biphasic
 from bioloop.rig.slots import slot_us_for
-from bioloop.settings import Settings
+from bioloop.settings import Settings, parse
 
 TICK_US = 100_000
 LEVELS = 4
@@ -54,6 +54,12 @@ class CalibrationSettings(Settings):
                     f"calibration.min_{name} is {low:g}; allowed: up to max_{name}, {high:g}"
                 )
         return self
+
+    def after(self, earlier: "CalibrationSettings | None") -> "CalibrationSettings":
+        """A culture keeps its own, such as a lowered amplitude. Only `force` must be said again."""
+        kept = earlier.model_dump(exclude={"force"}) if earlier else {}
+        typed = self.model_dump(exclude_unset=True)
+        return parse(CalibrationSettings, kept | typed, prefix="calibration")
 
     def site_counts(self, device: Capabilities) -> tuple[int, int]:
         """The most that encode, and the most that are set aside for feedback, on this device."""

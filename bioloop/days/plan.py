@@ -37,12 +37,6 @@ class Calibrate(Settings):
     def names_settings(self) -> bool:
         return "calibration" in self.model_fields_set
 
-    def settings_after(self, earlier: CalibrationSettings | None) -> CalibrationSettings:
-        """A culture keeps its own, such as a lowered amplitude. Only `force` must be said again."""
-        kept = earlier.model_dump(exclude={"force"}) if earlier else {}
-        typed = self.calibration.model_dump(exclude_unset=True)
-        return parse(CalibrationSettings, kept | typed, prefix="calibration")
-
 
 class _PlayKeys(SessionSettings):
     session: str = "pong"

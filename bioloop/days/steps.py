@@ -97,7 +97,7 @@ class Steps:
         earlier = sitting.calibration
         if earlier and earlier.record in sitting.records(step):
             return f"calibrated, in {earlier.record.name}"
-        settings = action.settings_after(earlier.settings if earlier else None)
+        settings = action.calibration.after(earlier.settings if earlier else None)
         begun = any("calibration" in record.name for record in sitting.records(step))
         outdated = earlier and action.names_settings and settings != earlier.settings
         with sitting.taken_up() as dish:

@@ -112,7 +112,8 @@ class Vetting:
     def _calibrate(self, free: Cost, step: Calibrate) -> Cost:
         checks_first = step.when == "needed" and bool(self._candidates)
         charge_nc = drift.PLANNED_MINUTES * self._probing_nc_per_minute() if checks_first else 0
-        settings = step.settings_after(self._candidates[-1].settings if self._candidates else None)
+        earlier = self._candidates[-1].settings if self._candidates else None
+        settings = step.calibration.after(earlier)
         if not checks_first:
             self._candidates.clear()
         self.suppose_calibrated(settings)

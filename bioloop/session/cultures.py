@@ -262,9 +262,7 @@ def calibrate(
     given, folder = parse(CalibrationFile, settings or {}), Path(out) if out else None
     with _taken_up(array, culture, fast, yes, seed, folder, given) as dish:
         earlier = dish.profile and dish.profile.calibration
-        kept = earlier.settings.model_dump(exclude={"force"}) if earlier else {}
-        typed = given.calibration.model_dump(exclude_unset=True)
-        chosen = parse(CalibrationSettings, kept | typed, prefix="calibration")
+        chosen = given.calibration.after(earlier.settings if earlier else None)
         return dish.calibrate(chosen, seed, progress, folder)
 
 
