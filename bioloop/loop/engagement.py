@@ -10,6 +10,7 @@ from typing import Any
 
 from bioloop.errors import Fault
 from bioloop.loop.console import ATTENDING
+from bioloop.loop.garbage import set_aside
 from bioloop.loop.pacer import Pacer
 from bioloop.loop.priority import going_first
 from bioloop.record.dose import DoseLedger
@@ -61,7 +62,7 @@ def engage(
             with _noting_failure(engagement):
                 recorder.wait_until_ready()
                 # A full collection over the libraries' objects would cost many ticks.
-                gc.freeze()
+                set_aside()
                 engagement.pacer.start()
                 if console:
                     console.begin(engagement.pacer)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 
 import pytest
 from support import require
@@ -35,3 +36,16 @@ def test_only_real_time_asks_to_go_first_and_only_while_it_lasts(tmp_path, monke
     ):
         assert priorities[-1] == (0 if fast else 1)
     assert priorities[-1] == 0
+
+
+def test_what_an_earlier_stretch_left_in_cycles_is_freed(tmp_path, monkeypatch):
+    monkeypatch.setattr("bioloop.loop.garbage.COLLECT_EVERY_CPU_S", 0)
+    pacers = []
+    for _ in range(2):
+        with (
+            bioloop.open_array("sim:empty", fast=True) as array,
+            engage(array, DoseLedger(None), tmp_path, {}, 100_000, 5000) as engagement,
+        ):
+            pacers.append(weakref.ref(engagement.pacer))
+        del engagement
+    assert pacers[0]() is None
