@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +19,7 @@ from bioloop.session.summary import score_text
 from bioloop.worker import Channel, ChannelClosed, Worker, give_way
 
 LOG_INTERVAL_S = 10
+_SPIN_S = 0.25
 _RATE_WINDOW_MINUTES = 1 / 60
 
 
@@ -81,21 +83,26 @@ def _show(channel: Channel, live: Live) -> None:
     terminal = live.console
     stage, logged_at_s, spikes_per_s = "", time.monotonic(), 0.0
     earlier = {"spikes": 0, "play_minutes": 0.0}
+    spinner = Spinner("dots")
     while True:
-        now = channel.take(None)
-        if "notice" in now:
+        # An import or a fit cannot say how far it is. Before any stage, a question may be open.
+        spins = terminal.is_terminal and stage not in ("", "Playing")
+        if (now := channel.take(_SPIN_S if spins else None)) is None:
+            live.refresh()
+        elif "notice" in now:
             terminal.print(now["notice"], soft_wrap=True)
         elif "stage" in now:
             if now["stage"] != stage and not terminal.is_terminal:
                 terminal.print(now["stage"])
             stage, row = now["stage"], Table.grid(padding=(0, 2))
-            row.add_row(Text(f"{stage:<28}"), ProgressBar(1, now["done"], width=40))
+            row.add_row(spinner, Text(f"{stage:<28}"), ProgressBar(1, now["done"], width=40))
             live.update(row, refresh=terminal.is_terminal)
         else:
             if (minutes := now["play_minutes"] - earlier["play_minutes"]) >= _RATE_WINDOW_MINUTES:
                 spikes_per_s, earlier = (now["spikes"] - earlier["spikes"]) / minutes / 60, now
             lines = _lines(now, spikes_per_s)
             if terminal.is_terminal:
+                stage = "Playing"
                 live.update(_picture(now, lines), refresh=True)
             elif stage != "Playing" or time.monotonic() - logged_at_s > LOG_INTERVAL_S:
                 figures = "; ".join(f"{name}: {value}" for name, value in lines)

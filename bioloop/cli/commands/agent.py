@@ -62,7 +62,6 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train an agent from pixels by REINFORCE. Ctrl-C saves it. See docs/pong.md."""
-    from bioloop.agent import train as training
     from bioloop.overrides import apply
 
     def show_progress(now: dict[str, Any]) -> None:
@@ -70,9 +69,12 @@ def train(
 
     settings = apply({}, assignments or []) | ({"recipe": recipe.lower()} if recipe else {})
     limits: dict[str, Any] = {"minutes": minutes, "steps": steps}
-    result = training.train(
-        out, seed=seed, settings=settings, resume=resume, progress=show_progress, **limits
-    )
+    with console().status("Training", refresh_per_second=4):
+        from bioloop.agent import train as training
+
+        result = training.train(
+            out, seed=seed, settings=settings, resume=resume, progress=show_progress, **limits
+        )
     folder = shlex.quote(result["directory"])
     lines = [
         f"Seed {result['seed']}, after {result['wall_s']:.0f} s: {_training_text(result)}",
@@ -176,11 +178,12 @@ def _mention_other_physics(
 
 def _play_out(match: "PongMatch") -> dict[str, Any]:
     shown_s = time.monotonic()
-    while not match.done:
-        match.step()
-        if time.monotonic() - shown_s > _PROGRESS_S:
-            shown_s = time.monotonic()
-            console().print(f"{len(match.scores):,} of {match.games:,} games")
+    with console().status("Playing", refresh_per_second=4):
+        while not match.done:
+            match.step()
+            if time.monotonic() - shown_s > _PROGRESS_S:
+                shown_s = time.monotonic()
+                console().print(f"{len(match.scores):,} of {match.games:,} games")
     return match.result()
 
 

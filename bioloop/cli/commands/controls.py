@@ -56,6 +56,8 @@ def command(
     stimulates = not stored and is_one_session(directories)
     try:
         with watching(dashboard, address, usual=stimulates and not fast) as view:
+            if not stimulates:
+                view.preparing("Reading the sessions", 0)
             options = Options(
                 minutes=Options.minutes if minutes is None else minutes,
                 block_s=Options.block_s if block_s is None else block_s,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bioloop.cli.output import JsonOption, finish
+from bioloop.cli.output import JsonOption, console, finish
 from bioloop.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,11 +34,12 @@ def _list_all(as_json: bool) -> None:
     from bioloop.calibration.profile import Profile
 
     summaries, failures = [], []
-    for folder in Profile.folders():
-        try:
-            summaries.append(Profile.in_folder(folder).summary())
-        except InputError as error:
-            failures.append(str(error))
+    with console().status("Reading the cultures"):
+        for folder in Profile.folders():
+            try:
+                summaries.append(Profile.in_folder(folder).summary())
+            except InputError as error:
+                failures.append(str(error))
     result = {"cultures": summaries, "failures": failures}
     finish(result, as_json, lambda out: show_cultures(summaries, out))
     if failures:

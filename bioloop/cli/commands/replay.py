@@ -61,6 +61,7 @@ def command(
 
 
 def _checked(directory: Path, observer: "Observer") -> tuple[str, dict[str, Any]]:
+    observer.preparing("Loading the networks", 0)
     from bioloop.session.replay import replay
 
     found = replay(directory, observer)

@@ -28,14 +28,15 @@ def command(
     """
     import shlex
 
-    from bioloop.studies.display import show_findings
-    from bioloop.studies.sweep import sweep
-
     def say(text: str) -> None:
         console().print(text, soft_wrap=True)
 
     try:
-        done = sweep(file, out=out, workers=workers, cluster=cluster, say=say)
+        with console().status("Sweeping"):
+            from bioloop.studies.display import show_findings
+            from bioloop.studies.sweep import sweep
+
+            done = sweep(file, out=out, workers=workers, cluster=cluster, say=say)
     except KeyboardInterrupt:
         return leave_after("interrupted", "finished runs are kept; the same command goes on")
     lines = [

@@ -1,0 +1,27 @@
+"""The terminal view, on a real pseudo-terminal."""
+
+import os
+import pty
+import select
+import subprocess
+import sys
+
+STUCK = """
+from bioloop.cli.viewer import TerminalView
+with TerminalView() as view:
+    view.preparing("Fitting", 0)
+    input()
+"""
+
+
+def test_a_stage_that_reports_nothing_is_still_seen_to_go_on():
+    ours, theirs = pty.openpty()
+    environment, shown = os.environ | {"TERM": "xterm"}, b""
+    command = [sys.executable, "-c", STUCK]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs, env=environment) as child:
+        while shown.count(b"Fitting") < 3 and select.select([ours], [], [], 60)[0]:
+            shown += os.read(ours, 4096)
+        child.communicate(b"\n")
+    os.close(ours)
+    os.close(theirs)
+    assert len({frame for frame in shown.split(b"\r") if b"Fitting" in frame}) >= 3
