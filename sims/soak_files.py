@@ -18,7 +18,6 @@ from bioloop.days.progress import Progress, latest_day
 from bioloop.learning.checkpoint import version_path
 from bioloop.record.dose import DoseLedger
 from bioloop.record.session import opened
-from bioloop.record.session import opened
 from bioloop.record.tables import SCHEMAS
 from bioloop.studies.controls.stored import Run
 

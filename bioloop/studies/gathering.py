@@ -126,6 +126,13 @@ def _treatment(session: Session) -> Iterator[tuple[str, Any]]:
     yield "earlier weights", has_earlier_weights(manifest)
 
 
+def _in_words(key: str, value: Any) -> str:
+    """A key with a space in it is a phrase of ours, and no setting that one could type."""
+    if " " in key and isinstance(value, bool):
+        return f"{'with' if value else 'without'} {key}"
+    return assignment(key, value)
+
+
 def _names(treatments: list[dict[str, Any]]) -> list[str]:
     """The first is the reference; each other one is named by how it differs from that."""
     first, names = treatments[0], list[str]()
@@ -135,7 +142,7 @@ def _names(treatments: list[dict[str, Any]]) -> list[str]:
         if "condition" in changed:
             # A preset's condition stands for the settings that it changes.
             changed = [key for key in changed if key in _LEADING]
-        words = [assignment(key, treatment.get(key)) for key in changed[:_KEYS_IN_A_NAME]]
+        words = [_in_words(key, treatment.get(key)) for key in changed[:_KEYS_IN_A_NAME]]
         words += [f"and {len(changed) - len(words)} more"] * (len(changed) > len(words))
         marks = [first.get("condition"), REPLAYED * first.get(REPLAYED, False)]
         name = ", ".join(words or [f"{first['game']} on {first['dish']}", *filter(None, marks)])

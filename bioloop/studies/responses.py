@@ -16,6 +16,7 @@ from bioloop.studies.scores import Floats
 LATENCY_BINS = 50
 # Under this many slots with a pulse, and as many without, a site's effect is left blank.
 MIN_SLOTS = 20
+_SPIKES_IN_A_PIECE = 1 << 21
 PURPOSES = tuple(purpose.name.lower() for purpose in Purpose)
 
 
@@ -48,17 +49,25 @@ def evoked(session: Session) -> Evoked:
 
     slot, column, _ = placed(session.pulses, wiring.encoding)
     sent = by_slot(slot, column, len(wiring.encoding))
-    slot, column, latency_us = placed(session.spikes, wiring.readout)
-    edges_us, pulses = np.linspace(0, wiring.slot_us, LATENCY_BINS + 1), sent.sum(1)
-    rates_hz = {}
-    for name, chosen in (("with pulses", pulses > 0), ("without", pulses == 0)):
-        if (slots := int(chosen.sum())) >= MIN_SLOTS:
-            watched_s = slots * len(wiring.readout) * np.diff(edges_us) / 1e6
-            spikes = np.histogram(latency_us[chosen[slot]], edges_us)[0]
-            rates_hz[f"{slots:,} slots {name}"] = spikes / watched_s
-    counted = wiring.grid(0).counted(latency_us)
-    counts = by_slot(slot[counted], column[counted], len(wiring.readout))
-    return Evoked(edges_us / 1000, rates_hz, _gains(sent, counts))
+    edges_us, pulsed = np.linspace(0, wiring.slot_us, LATENCY_BINS + 1), sent.sum(1) > 0
+    classes = {"with pulses": pulsed, "without": ~pulsed}
+    spikes = {name: np.zeros(LATENCY_BINS) for name in classes}
+    together, heard = np.zeros((sent.shape[1], len(wiring.readout))), np.zeros(len(wiring.readout))
+    for piece in session.spikes.to_batches(_SPIKES_IN_A_PIECE):
+        slot, column, latency_us = placed(piece, wiring.readout)
+        for name, chosen in classes.items():
+            spikes[name] += np.histogram(latency_us[chosen[slot]], edges_us)[0]
+        counted = wiring.grid(0).counted(latency_us)
+        counts = by_slot(slot[counted], column[counted], len(wiring.readout))
+        together += (sent.T @ counts).toarray()
+        heard += counts.sum(0)
+    watched_s = len(wiring.readout) * np.diff(edges_us) / 1e6
+    rates_hz = {
+        f"{slots:,} slots {name}": spikes[name] / slots / watched_s
+        for name, chosen in classes.items()
+        if (slots := int(chosen.sum())) >= MIN_SLOTS
+    }
+    return Evoked(edges_us / 1000, rates_hz, _gains(sent, together, heard))
 
 
 def _decoded_slots(session: Session, slot_us: int) -> NDArray[np.int64]:
@@ -75,15 +84,18 @@ def _decoded_slots(session: Session, slot_us: int) -> NDArray[np.int64]:
     return np.concatenate([np.empty(0, np.int64), *starts_us])
 
 
-def _gains(sent: Any, counts: Any) -> Floats:
-    """Least squares over all sites at once, since they are pulsed together."""
+def _gains(sent: Any, together: Floats, heard: Floats) -> Floats:
+    """Least squares over all sites at once, since they are pulsed together.
+
+    `heard` is each electrode's counted spikes, and `together` those in slots that pulsed a site.
+    """
     slots, totals = sent.shape[0], sent.sum(0)
-    gains = np.full((sent.shape[1], counts.shape[1]), np.nan)
+    gains = np.full(together.shape, np.nan)
     varied = np.flatnonzero((totals >= MIN_SLOTS) & (totals <= slots - MIN_SLOTS))
     if len(varied):
         sent, means = sent[:, varied], totals[varied, None] / slots
         among = (sent.T @ sent).toarray() - means * totals[varied]
-        between = (sent.T @ counts).toarray() - means * counts.sum(0)
+        between = together[varied] - means * heard
         gains[varied] = np.linalg.lstsq(among, between)[0]
     return gains
 

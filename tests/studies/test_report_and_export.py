@@ -19,6 +19,7 @@ from bioloop.overrides import merge
 from bioloop.record.manifest import new_directory
 from bioloop.record.session import Session
 from bioloop.storage import using_home
+from bioloop.studies.gathering import gather
 from bioloop.studies.methods import methods, who_learned
 from bioloop.studies.nwb import export_nwb
 from bioloop.studies.report import report
@@ -127,7 +128,8 @@ def test_dose_is_by_the_day_and_by_any_minute(played):
     assert row["max_minute_nc"] == pytest.approx(max(minutes), abs=nc.max())
 
 
-def test_a_planted_response_is_found_at_its_place_and_latency(played, tmp_path):
+def test_a_planted_response_is_found_at_its_place_and_latency(played, tmp_path, monkeypatch):
+    monkeypatch.setattr("bioloop.studies.responses._SPIKES_IN_A_PIECE", 101)
     session = bioloop.load_session(played.directory)
     site, target = session.manifest["wiring"]["encoding"][1], session.manifest["wiring"]["readout"]
     pulses = session.pulses.filter(column(session.pulses, "electrode") == site)
@@ -215,6 +217,12 @@ def test_a_group_counts_cultures_and_not_sessions(played, tmp_path, monkeypatch)
     assert compared["difference"] == pytest.approx((played.hit_rate - 1) / 2)
     assert "no difference is shown" in compared["sentence"]
     assert "given twice" in done["left_out"][0]
+
+
+def test_a_condition_is_named_in_words_where_no_setting_names_it(played, tmp_path):
+    resumed = copied(played, tmp_path / "resumed", {"pretraining.from": "earlier"})
+    conditions = gather([played.directory, resumed]).findings.conditions
+    assert conditions[1].name == "with earlier weights"
 
 
 def test_bad_input_is_named_and_nothing_is_overwritten(played, tmp_path):
