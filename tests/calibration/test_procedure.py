@@ -157,7 +157,7 @@ def test_pulses_keep_to_coarse_steps_and_lowered_limits(tmp_path, limits, step_u
         (Limits(pulse_rate_hz=20), {}, "limits.pulse_rate_hz"),
         (Limits(phase_us=100), {}, "calibration.phase_us"),
         (Limits(session_minutes=1), {}, "limits.session_minutes"),
-        (Limits(), {"phase_us": 1000}, "limits.dose_per_minute_nc allows"),
+        (Limits(), {"phase_us": 1000}, "that limits.dose_per_minute_nc, at .* allows"),
     ],
 )
 def test_impossible_settings_are_refused_before_anything_is_recorded(
