@@ -3,6 +3,8 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+from sessions import plug_in
+
 from bioloop.arrays import registry
 from bioloop.arrays.in_process import InProcessDriver
 from bioloop.arrays.simulated import simulated_driver
@@ -54,5 +56,5 @@ def plug_in_rig(monkeypatch):
         driver.info = replace(driver.info, name="rig", simulated=False, virtual_time=False)
         return driver
 
-    monkeypatch.setattr("bioloop.session.arrays.open_driver", open_driver)
+    plug_in(monkeypatch, open_driver)
     return rig

@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from sessions import BRIEF, column, quick_run
+from sessions import BRIEF, column, plug_in, quick_run
 from support import bioloop_json
 
 import bioloop
@@ -183,7 +183,7 @@ def test_a_live_culture_needs_consent_and_time_and_keeps_what_ctrl_c_leaves(monk
         driver.info = replace(info, simulated=False, virtual_time=False)
         return driver
 
-    monkeypatch.setattr("bioloop.session.arrays.open_driver", open_driver)
+    plug_in(monkeypatch, open_driver)
     bioloop.calibrate("rig", "A", yes=True, settings=merge({}, BRIEF))
     live = {"array": "rig", "culture": "A", "yes": True, "fast": False}
     summary, _ = quick_run(0.1, base={"pretrain.method": "off"}, **live)

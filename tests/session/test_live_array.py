@@ -5,7 +5,7 @@ import signal
 from dataclasses import replace
 
 import pytest
-from sessions import BRIEF, column
+from sessions import BRIEF, column, plug_in
 
 import bioloop
 from bioloop.arrays.in_process import InProcessDriver
@@ -45,7 +45,7 @@ def rig(monkeypatch):
         driver.info = replace(driver.info, simulated=False, virtual_time=False)
         return driver
 
-    monkeypatch.setattr("bioloop.session.arrays.open_driver", open_driver)
+    plug_in(monkeypatch, open_driver)
     assert bioloop.calibrate("a", "A", yes=True, settings=merge({}, BRIEF)).usable
     pulses.clear()
     return pulses
