@@ -2,7 +2,7 @@
 
 Each protocol plays 20 minutes of the `dishbrain` game in up to three arms on the same seeds: a
 plastic dish, the same dish with plasticity off, and a plastic dish given the first arm's feedback
-out of context. A session costs 5 to 15 s. Finished sessions are kept, so the command resumes.
+out of context. A session costs 10 to 20 s. Finished sessions are kept, so the command resumes.
 """
 
 import argparse
@@ -77,7 +77,7 @@ def show(name, cultures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    fixed = [*CONTROLLED, "pairing_reversed", "silent", "no_feedback", "rest"]
+    fixed = [*CONTROLLED, "silent", "no_feedback", "rest"]
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=fixed)
     parser.add_argument("--tuning", action="store_true", help="seeds from 0, and no replayed arm")
     parser.add_argument("--seeds", type=int, default=20)

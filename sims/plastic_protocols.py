@@ -75,11 +75,11 @@ def avoidance(seed, sites=4, relief_ticks=10):
     return options
 
 
-def pairing(seed, sources=3, teachers=6, pulses=64, lag_ms=13, rate_hz=16, steady=False, wrong=0):
+def pairing(seed, sources=3, teachers=6, pulses=64, lag_ms=13, rate_hz=16, steady=False):
     """After a miss, each side's sensory sites are pulsed just before sites that fire its region.
 
     The regions are electrodes that the sensory sites do not reach to begin with. With `steady`,
-    the paddle stays put while neither region fires. With `wrong` at 1, the other region is taught.
+    the paddle stays put while neither region fires.
     """
     calibration = calibrated(seed, search_s=300)
     links = np.zeros((calibration.geometry.count,) * 2)
@@ -99,7 +99,7 @@ def pairing(seed, sources=3, teachers=6, pulses=64, lag_ms=13, rate_hz=16, stead
             pulses=pulses,
             amplitude_ua=AMPLITUDE_UA,
             electrodes=sensory[side::2],
-            followers=teaching[side ^ wrong :: 2],
+            followers=teaching[side::2],
             lag_ms=lag_ms,
         )
         for side in (0, 1)
@@ -130,6 +130,5 @@ PROTOCOLS = {
     "pairing": pairing,
     "pairing_slow": partial(pairing, pulses=32, rate_hz=8),
     "pairing_steady": partial(pairing, steady=True),
-    "pairing_reversed": partial(pairing, wrong=1),
     "pairing_narrow": partial(pairing, sources=2, teachers=3),
 }
