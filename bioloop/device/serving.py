@@ -124,6 +124,7 @@ def serve(options: ServeOptions) -> dict[str, object]:
         link = (
             None if scheme == "udp" else stack.enter_context(closing(_open_link(options, scheme)))
         )
+        say("Opening the array")
         array = stack.enter_context(_open_array(options, settings["driver"], limits))
         _announce(array)
         gc.freeze()
