@@ -2,7 +2,7 @@
 
     python sims/soak.py [days] [link] [kills] [--hours 24] [--minutes 30] [--kills 100]
 
-Needs the dev extra, and for `link` Chromium on the PATH. See docs/soak.md.
+Needs the dev extra, and for `link` Chromium on the PATH. Results: docs/figures.md.
 """
 
 import argparse
