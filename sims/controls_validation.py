@@ -1,6 +1,6 @@
 """Checks `bioloop controls` against simulated dishes whose truth is known.
 
-With the defaults this takes about 27 CPU minutes. It goes on where it stopped, and exits with 1
+With the defaults this takes about 30 CPU minutes. It goes on where it stopped, and exits with 1
 if a criterion is missed. `--share 0.1 --first-seed 1` is a small run on the tuning seeds.
 """
 
