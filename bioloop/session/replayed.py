@@ -9,6 +9,7 @@ import numpy as np
 from bioloop.errors import InputError
 from bioloop.feedback.replayed import Script
 from bioloop.games.match import Outcome
+from bioloop.overrides import normal_key
 from bioloop.record.session import Session
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
@@ -33,7 +34,8 @@ def script_of(source: Session, settings: SessionSettings) -> Script:
     if differing or theirs.game != settings.game:
         raise InputError(f"{key}, which differs in {', '.join(differing) or 'its game'}")
 
-    answered = ["hit", "miss", "episode_end", *ours.events]
+    kinds = source.events["kind"].unique().to_pylist()
+    answered = ["hit", "miss", "episode_end", *(k for k in kinds if normal_key(k) in ours.events)]
     happened, events = source.events_of(*answered), defaultdict(list)
     for tick, kind in zip(happened["tick"].to_pylist(), happened["kind"].to_pylist(), strict=True):
         events[tick].append(kind)

@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 from sessions import column, quick_run
 
@@ -8,6 +9,7 @@ import bioloop
 from bioloop.games.pong.env import PongBatch
 from bioloop.policy.fixed import Layout, Regions, coded
 from bioloop.policy.fixed_settings import FixedSettings
+from bioloop.session.replayed import script_of
 from bioloop.session.request import resolve
 
 
@@ -157,6 +159,19 @@ def test_followers_with_nothing_to_follow_are_refused_before_any_pulse(private_h
     with pytest.raises(bioloop.InputError, match=r"positive\.followers leaves no electrode"):
         quick_run(settings=settings | {"feedback.positive.followers": [9, 10]})
     assert not list(private_home.rglob("pulses.arrow"))
+
+
+def test_an_event_is_replayed_however_the_game_spells_it(stimulus):
+    source = bioloop.load_session(stimulus.directory)
+    kinds = pc.replace_substring(source.events["kind"], "miss", "Ball-Lost")
+    source.events = source.events.set_column(
+        source.events.column_names.index("kind"), "kind", kinds
+    )
+    feedback = {"trigger": "event", "events": {"ball_lost": {"pulses": 5}}}
+    settings = resolve("pong", {"feedback": feedback}).settings
+    source.manifest["settings"] = settings.model_dump(mode="json")
+    lost = [at for at, told in script_of(source, settings).outcomes if "Ball-Lost" in told.events]
+    assert len(lost) == stimulus.events_of("miss").num_rows > 0
 
 
 def test_followers_come_a_lag_after_each_pulse(stimulus):
