@@ -14,6 +14,7 @@ from bioloop.calibration.sight import find_sight, sight_name
 from bioloop.calibration.teacher import HIDDEN, Teacher, find_teacher
 from bioloop.calibration.twin import Twin
 from bioloop.games.game import Batch, Game
+from bioloop.learning.adam import Adam
 from bioloop.learning.joint import betas_of
 from bioloop.learning.offline import ROLLOUT_STEPS, sample, train_by_reward
 from bioloop.policy.networks import Encoder, Networks, seeded
@@ -108,7 +109,7 @@ def pretrain(
     config, step_us = networks.config, round(twin.step_s * 1e6)
     steps, rate = settings.steps or _STEPS[settings.method], _LEARNING_RATES[settings.method]
     report = partial(progress, "Pretraining through the twin")
-    optimizer = torch.optim.Adam(networks.parameters(), rate, fused=True)
+    optimizer = Adam((networks.parameters(), rate))
     if settings.method == "reward":
         at_once = min(settings.games, game.most_at_once or settings.games)
         with seeded(seed), closing(game.make_batch(at_once, step_us, True)) as games:
@@ -172,13 +173,12 @@ def _imitate(
     games: Batch,
     student: Student,
     teacher: Teacher,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     steps: int,
     seed: int,
     report: Callable[[float], None],
 ) -> None:
     """The student plays, so it is taught in the states that its own mistakes lead to."""
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     observed = games.reset(seed=seed)[0]
     for step in range(steps):
         observations = torch.as_tensor(observed, dtype=torch.float32)
@@ -190,7 +190,7 @@ def _imitate(
         agreement = (wanted * (power * logits.log_softmax(1)).exp()).sum(1).mean()
         optimizer.zero_grad()
         ((1 - agreement) / power + student.penalty()).backward()
+        optimizer.rate_share = 1 - step / steps
         optimizer.step()
-        schedule.step()
         observed = games.step(sample(logits.detach()).numpy())[0]
         report((step + 1) / steps)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bioloop.errors import InputError
 from bioloop.games.game import Game
+from bioloop.learning.adam import Adam
 from bioloop.learning.checkpoint import load_weights, save_weights
 from bioloop.learning.offline import ROLLOUT_STEPS, train_by_reward
 from bioloop.policy.config import PPOConfig
@@ -67,7 +68,7 @@ def train_teacher(
     with seeded(0), closing(game.make_batch(at_once, step_us, False)) as games:
         teacher, critic = Teacher(game), mlp(game.scalars, HIDDEN, 1)
         weights = [*teacher.parameters(), *critic.parameters()]
-        optimizer = torch.optim.Adam(weights, recipe.learning_rate, fused=True)
+        optimizer = Adam((weights, recipe.learning_rate))
         recipe = recipe.model_copy(update={"gamma": gamma})
         train_by_reward(games, teacher, critic, optimizer, recipe, rollouts, 0, progress)
     return teacher

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from bioloop.calibration.twin_data import Probes
+from bioloop.learning.adam import Adam
 from bioloop.rig.wiring import Wiring
 
 FATIGUE_TIMES_S = (0.3, 3.0)
@@ -66,8 +66,11 @@ class Twin(nn.Module):
         return _terms(drive, last_drive) @ self.gains
 
     def history_of(self, pulses: np.ndarray) -> np.ndarray:
-        means = [lfilter([0, 1 - keep], [1, -keep], pulses, axis=0) for keep in self.keeps]
-        return np.stack(means, 1)
+        keeps = self.keeps[:, None]
+        history = np.zeros((len(pulses), len(keeps), pulses.shape[1]))
+        for step in range(1, len(pulses)):
+            history[step] = keeps * history[step - 1] + (1 - keeps) * pulses[step - 1]
+        return history
 
 
 def fit_twin(runs: Sequence[Probes], wiring: Wiring, step_us: int) -> tuple[Twin, TwinScore]:
@@ -88,7 +91,7 @@ def fit_twin(runs: Sequence[Probes], wiring: Wiring, step_us: int) -> tuple[Twin
         drive = twin.drive(pulses, amplitudes_ua, history)
         return _terms(drive, drive.roll(1, 0))[usable]
 
-    optimizer = torch.optim.Adam(twin.parameters(), 0.08)
+    optimizer = Adam((twin.parameters(), 0.08))
     trust = _trust(counts - counts.median(0).values)
     for _ in range(_FIT_STEPS):
         current, weights = terms(), trust * ~held_out

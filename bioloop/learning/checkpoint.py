@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bioloop.errors import InputError
+from bioloop.learning.adam import Moments
 from bioloop.policy.networks import Networks
 from bioloop.storage import require_version, write_atomically
 
@@ -24,7 +25,7 @@ class Checkpoint:
     version: int = 0
     """Updates so far. It goes on counting across resumed sessions."""
     mean_counts: list[float] | None = None
-    optimizer_state: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    optimizer_state: Moments = field(default_factory=dict)
 
     def save(self, directory: Path) -> None:
         """The version goes first: the loop never plays with weights that the record lacks."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Beta
 
+from bioloop.learning.adam import Adam
 from bioloop.learning.ppo import Judgement, action_terms, advantages_of, improve
 from bioloop.policy.networks import Networks
 
@@ -26,27 +27,20 @@ class Step(NamedTuple):
     episode_ended: bool
 
 
-def make_optimizer(networks: Networks, rate_scale: float = 1) -> torch.optim.Adam:
+def make_optimizer(networks: Networks, rate_scale: float = 1) -> Adam:
     """`rate_scale` slows the acting networks; the critic always has everything to learn."""
-    config = networks.config
-    groups = [
-        (networks.encoder, rate_scale * config.encoder_learning_rate_scale),
-        (networks.decoder, rate_scale),
-        (networks.critic, 1),
-    ]
-    return torch.optim.Adam(
-        [
-            {"params": part.parameters(), "lr": scale * config.learning_rate}
-            for part, scale in groups
-        ],
+    config, rate = networks.config, networks.config.learning_rate
+    return Adam(
+        (networks.encoder.parameters(), rate_scale * config.encoder_learning_rate_scale * rate),
+        (networks.decoder.parameters(), rate_scale * rate),
+        (networks.critic.parameters(), rate),
         eps=1e-5,
-        fused=True,
     )
 
 
 def update(
     networks: Networks,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     steps: Sequence[Step],
     piece: int | None = None,
 ) -> dict[str, float]:

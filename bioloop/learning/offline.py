@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bioloop.games.game import Batch
+from bioloop.learning.adam import Adam
 from bioloop.learning.ppo import Judgement, action_terms, advantages_of, improve
 from bioloop.policy.config import PPOConfig
 
@@ -31,18 +32,17 @@ def train_by_reward(
     games: Batch,
     actor: Actor,
     critic: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     config: PPOConfig,
     rollouts: int,
     seed: int,
     progress: Callable[[float], None],
 ) -> None:
     """The learning rate falls to zero over `rollouts` updates."""
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, rollouts)
     observations = torch.as_tensor(games.reset(seed=seed)[0], dtype=torch.float32)
     for rollout in range(rollouts):
+        optimizer.rate_share = 1 - rollout / rollouts
         observations = _learn_from_rollout(games, observations, actor, critic, optimizer, config)
-        schedule.step()
         progress((rollout + 1) / rollouts)
 
 
@@ -51,7 +51,7 @@ def _learn_from_rollout(
     observations: Tensor,
     actor: Actor,
     critic: nn.Module,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     config: PPOConfig,
 ) -> Tensor:
     steps, rewards, ended = [], [], []

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from bioloop.learning.adam import Adam
 from bioloop.policy.config import PPOConfig
 
 
@@ -38,7 +39,7 @@ def advantages_of(
 
 def improve(
     judge: Callable[[Tensor], Judgement],
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     behaviour_log_probs: Tensor,
     advantages: Tensor,
     old_values: Tensor,
@@ -52,7 +53,6 @@ def improve(
     returns = advantages + old_values
     explained = 1 - advantages.var() / (returns.var() + 1e-8)
     advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     value_weight = config.value_loss_coef
     if config.normalize_returns:
         value_weight /= float(returns.var()) + 1e-8
@@ -80,7 +80,7 @@ def improve(
             (loss * (len(steps) / len(minibatch))).backward()
             logs.append(log)
         nn.utils.clip_grad_norm_(
-            parameters, config.max_grad_norm, error_if_nonfinite=True, foreach=True
+            optimizer.weights, config.max_grad_norm, error_if_nonfinite=True, foreach=True
         )
         optimizer.step()
     means = [*torch.stack(logs).mean(0).tolist(), float(explained)]

@@ -25,12 +25,7 @@ class Trainer:
         self._networks = copy.deepcopy(checkpoint.networks)
         self._networks.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimizer = make_optimizer(self._networks, rate_scale)
-        stored = self._optimizer.state_dict() | {"state": checkpoint.optimizer_state}
-        self._optimizer.load_state_dict(stored)
-        # The fused step reads a weight and its moments in one order.
-        for weight, state in self._optimizer.state.items():
-            for name in state.keys() - {"step"}:
-                state[name] = torch.empty_like(weight).copy_(state[name])
+        self._optimizer.restore(checkpoint.optimizer_state)
         values = config.encoder_cnn_channels * shape.frame_rows * shape.frame_columns
         in_pieces = values and config.encoder_trainable and not on_gpu
         self._piece = max(1, _PIECE_VALUES // values) if in_pieces else None
@@ -41,7 +36,7 @@ class Trainer:
         checkpoint.networks.load_state_dict(self._networks.state_dict())
         checkpoint.optimizer_state = {
             index: {name: value.cpu().contiguous() for name, value in state.items()}
-            for index, state in self._optimizer.state_dict()["state"].items()
+            for index, state in self._optimizer.moments.items()
         }
         checkpoint.version += 1
         return statistics

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bioloop.calibration.pretrain import pretrain
+from bioloop.calibration.twin import fit_twin
 from bioloop.calibration.twin_data import probes_in
 from bioloop.errors import InputError
 from bioloop.feedback.outcome import Feedback
@@ -104,10 +106,6 @@ class Parts:
                 "no twin to pretrain through; calibrate again, or set pretrain.method=off"
             )
         observer.preparing("Fitting the twin", 0)
-        # These take a second to import, and many sessions do not pretrain.
-        from bioloop.calibration.pretrain import pretrain
-        from bioloop.calibration.twin import fit_twin
-
         with seeded(self.seeds.pretraining):
             twin, score = fit_twin(runs, wiring, step_us)
         observer.preparing("Fitting the twin", 1)

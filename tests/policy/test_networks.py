@@ -1,8 +1,11 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 import bioloop
+from bioloop.learning.adam import Adam
 from bioloop.learning.checkpoint import Checkpoint
 from bioloop.learning.joint import Step, make_optimizer, update
 from bioloop.policy.networks import Networks, Shape, seeded
@@ -90,3 +93,25 @@ def test_a_checkpoint_that_is_cut_or_does_not_fit_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(bioloop.InputError, match="cannot read the weights"):
         Checkpoint.load(tmp_path, build())
+
+
+def test_our_adam_takes_torchs_steps_and_goes_on_from_its_moments():
+    theirs = [torch.randn(3, 2, requires_grad=True) for _ in range(3)]
+    groups = [{"params": theirs[:2], "lr": 0.1}, {"params": theirs[2:], "lr": 0.01}]
+    reference = torch.optim.Adam(groups, eps=1e-5, fused=True)
+
+    def step(optimizer, weights):
+        optimizer.zero_grad()
+        (weights[0] * weights[2]).square().sum().backward()  # The second has no gradient.
+        optimizer.step()
+
+    step(reference, theirs)
+    ours = copy.deepcopy(theirs)
+    optimizer = Adam((ours[:2], 0.2), (ours[2:], 0.02), eps=1e-5)
+    optimizer.restore(reference.state_dict()["state"])
+    optimizer.rate_share = 0.5
+    for _ in range(3):
+        step(reference, theirs)
+        step(optimizer, ours)
+    assert all(map(torch.equal, ours, theirs))
+    assert optimizer.moments.keys() == {0, 2}

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from scipy.signal import lfilter
 
 from bioloop.calibration.trials import Floats
 from bioloop.games.game import Game
@@ -129,7 +128,8 @@ def _foretold(record: Session, spans: Sequence[Counts]) -> list[tuple[int, int]]
             for name in ("frequency_hz", "amplitude_ua")
         )
         now = np.hstack([hz, hz * ua])
-        lately = lfilter(np.r_[0, np.ones(memory) / memory], 1, now, axis=0)
+        before = np.pad(now, ((memory + 1, 0), (0, 0))).cumsum(0)
+        lately = (before[memory:-1] - before[: len(now)]) / memory
         return np.column_stack([now, lately, np.ones(len(span))])
 
     inputs = [stimuli(span) for span in spans]
