@@ -30,11 +30,9 @@ _BOUND_NAMES = {
 
 
 class Settings(BaseModel):
-    """Immutable, with no unknown keys and no NaN. A field's docstring is its help text."""
+    """Immutable, with no unknown keys and no NaN. A field's docstring goes in the manual."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     def refuse_unused(self, names: Iterable[str], because: str, prefix: str = "") -> None:
         """A setting that was changed but cannot take effect is a mistake worth stopping for."""

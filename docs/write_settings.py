@@ -2,10 +2,14 @@
 
 import json
 
-from bioloop.culture.settings import CultureSettings
-from bioloop.session.request import PRESETS, preset_names
-from bioloop.session.settings import SessionSettings
-from bioloop.settings import allowed, leaves
+from bioloop.settings import Settings, allowed, leaves
+
+# Only here, and before the classes exist: finding docstrings would cost each command 0.3 s.
+Settings.model_config["use_attribute_docstrings"] = True
+
+from bioloop.culture.settings import CultureSettings  # noqa: E402
+from bioloop.session.request import PRESETS, preset_names  # noqa: E402
+from bioloop.session.settings import SessionSettings  # noqa: E402
 
 fields = leaves(SessionSettings.model_json_schema())
 fields |= leaves(CultureSettings.model_json_schema(), prefix="driver.")
