@@ -1,5 +1,6 @@
 """The process that holds ViZDoom's engines, one for each scenario, and answers `Engines`."""
 
+import fcntl
 import os
 import select
 import shutil
@@ -19,7 +20,6 @@ _VARIABLES = (
     "KILLCOUNT", "HEALTH", "SELECTED_WEAPON_AMMO", "SELECTED_WEAPON", "ARMOR",
     "POSITION_X", "POSITION_Y", "ANGLE", "VELOCITY_X", "VELOCITY_Y",
 )  # fmt: skip
-_PICTURE_COLUMNS = 320
 
 
 def _configured(path: str, job: dict[str, Any]) -> vizdoom.DoomGame:
@@ -72,10 +72,8 @@ def _sight(game: vizdoom.DoomGame, reward: float, job: dict[str, Any]) -> list[A
 
 
 def _picture(game: vizdoom.DoomGame) -> dict[str, Any] | None:
-    if (state := game.get_state()) is None:
-        return None
-    stride = -(-state.screen_buffer.shape[1] // _PICTURE_COLUMNS)
-    return image_scene(state.screen_buffer[::stride, ::stride])
+    state = game.get_state()
+    return None if state is None else image_scene(state.screen_buffer)
 
 
 def _serve(channel: Channel, job: dict[str, Any]) -> None:
@@ -101,8 +99,23 @@ def _leave_with_parent(folder: str) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _take_engines_along() -> None:
+    """Even if this process is killed outright, and the session with it.
+
+    The engines inherit a pipe whose other end is ours alone. When that closes, the kernel signals
+    the process group.
+    """
+    if sys.platform == "linux":
+        theirs, _ = os.pipe()
+        os.set_inheritable(theirs, True)
+        fcntl.fcntl(theirs, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def main() -> None:
-    # A shutdown signals every process; this one must last until it can take the engines along.
+    _take_engines_along()
+    # A shutdown signals every process; this one must last until the session has closed.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     channel = Channel.to_parent()
