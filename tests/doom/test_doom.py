@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,9 @@ import bioloop
 from bioloop.games.doom import view
 from bioloop.games.doom.env import DoomEnv
 from bioloop.games.doom.settings import DoomSettings
+from bioloop.session.game_choice import checked_game
 from bioloop.session.observer import Observer
+from bioloop.session.request import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +38,32 @@ def doom_processes(process):
     return [child for child in children if "doom" in " ".join(child.cmdline()[:4])]
 
 
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def assert_gone(processes):
     assert processes
-    alive = psutil.wait_procs(processes, timeout=3)[1]
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    deadline_s = time.monotonic() + 3
+    while (left := [*filter(is_running, processes)]) and time.monotonic() < deadline_s:
+        time.sleep(0.01)
+    for process in left:
+        process.kill()
+    assert not left
+
+
+def aimed_steps(env, seen):
+    """An episode of turning to the nearest enemy and firing. Yields each reward and its events."""
+    over = False
+    while not over:
+        left, ahead = seen[view.OF_PLAYER + 1 : view.OF_PLAYER + 3]
+        action = 1 if abs(left) < 0.08 and ahead > 0 else 2 if left > 0 else 4
+        seen, reward, died, timed_out, info = env.step(action)
+        yield reward, tuple(info["events"])
+        over = died or timed_out
 
 
 def test_aiming_by_the_first_slot_kills_and_is_rewarded():
@@ -47,17 +72,13 @@ def test_aiming_by_the_first_slot_kills_and_is_rewarded():
         assert env.actions[18 * 1 + 6 * 2 + 2 * 1 + 1] == (
             "MOVE_FORWARD", "MOVE_RIGHT", "TURN_LEFT", "ATTACK",
         )  # fmt: skip
-        seen, over, rewards = env.reset(seed=1)[0], False, {}
+        seen, rewards = env.reset(seed=1)[0], {}
         slots = seen[view.OF_PLAYER : view.SCALARS].reshape(5, 10)
         # Demons and marines alike, nearest first.
         assert slots[:, -1].all() and (np.diff(slots[:, 0]) >= 0).all()
         assert seen[view.SCALARS :].shape == (60 * 80,) and seen[view.SCALARS :].std() > 0.02
-        while not over:
-            left, ahead = seen[view.OF_PLAYER + 1 : view.OF_PLAYER + 3]
-            action = 1 if abs(left) < 0.08 and ahead > 0 else 2 if left > 0 else 4
-            seen, reward, died, timed_out, info = env.step(action)
-            rewards.setdefault(tuple(info["events"]), []).append(reward)
-            over = died or timed_out
+        for reward, events in aimed_steps(env, seen):
+            rewards.setdefault(events, []).append(reward)
     assert len(rewards["enemy_kill", "ammo_waste"]) > 5
     assert set(rewards["enemy_kill", "ammo_waste"]) == {0.75}
     assert max(rewards["took_damage",]) < 0 and set(rewards[()]) == {0}
@@ -84,16 +105,37 @@ def test_a_users_scenario_turns_by_degrees_and_a_curriculum_moves_on(stock, tmp_
     course = {"curriculum": ["defend_the_center"], "stage_episodes": 2, "turn_step_degrees": 20}
     for needed, stages in ((None, [0, 1]), (1000, [0, 0])):
         with doom(**mine, **course, promotion_score=needed) as env:
-            reached = []
+            reached, events = [], []
             for _ in range(2):
                 env.reset(seed=0)
                 seen, _, _, over, _ = env.step(env.actions.index(("TURN_LEFT",)))
                 assert np.degrees(np.arctan2(seen[5], seen[6])) == pytest.approx(20, abs=1)
                 while not over:
-                    over = env.step(0)[3]
+                    *_, over, info = env.step(0)
+                    events += info["events"]
                 reached.append(env.stage)
-            assert reached == stages
+            assert reached == stages and events == ["next_scenario"] * stages[-1]
             assert env.reset()[0][view.SCALARS - 1] == env.stage  # A fifth enemy.
+
+
+def test_feedback_may_answer_the_move_to_the_next_scenario():
+    answered = {"feedback.trigger": "event", "feedback.events.next_scenario.pulses": 3}
+    game = checked_game(resolve("doom", answered | {"doom.curriculum": ["basic"]}))
+    assert "next_scenario" in game.events
+
+
+def test_walking_onto_armor_is_one_pickup(stock, tmp_path):
+    # The stock corridor ends in a vest. Without its monsters, the player lives to reach it.
+    (tmp_path / "empty.cfg").write_text(
+        "episode_timeout = 700\ngame_args = -nomonsters\navailable_buttons = { MOVE_FORWARD }\n"
+    )
+    with doom(scenario=str(tmp_path / "empty.cfg"), wad=str(stock / "deadly_corridor.wad")) as env:
+        env.reset(seed=0)
+        events, over = [], False
+        while not over:
+            *_, ended, timed_out, info = env.step(env.actions.index(("MOVE_FORWARD",)))
+            events, over = events + info["events"], ended or timed_out
+    assert events == ["armor_pickup"]
 
 
 @pytest.mark.parametrize(
@@ -173,17 +215,22 @@ def test_a_hung_engine_does_not_outlive_a_killed_session():
     assert not folder.exists()
 
 
+def test_engines_go_with_a_killed_host_although_the_session_does_nothing():
+    require(sys.platform == "linux", "needs Linux")
+    with doom(curriculum=["basic"]) as env:
+        env.reset()
+        host, *engines = doom_processes(psutil.Process())
+        host.kill()
+        assert len(engines) == 2
+        assert_gone(engines)
+
+
 def test_rewards_and_the_frame_follow_their_settings():
     weights = {"kill_reward": 7, "damage_penalty": 1000, "ammo_penalty": 0}
     with doom(4, scenario="defend_the_center", screen_resolution="160x120", **weights) as env:
-        seen, over, rewards = env.reset(seed=1)[0], False, set()
+        seen = env.reset(seed=1)[0]
         assert seen[view.SCALARS :].shape == (30 * 40,)
-        while not over:
-            left, ahead = seen[view.OF_PLAYER + 1 : view.OF_PLAYER + 3]
-            action = 1 if abs(left) < 0.08 and ahead > 0 else 2 if left > 0 else 4
-            seen, reward, died, timed_out, _ = env.step(action)
-            rewards.add(reward)
-            over = died or timed_out
+        rewards = {reward for reward, _ in aimed_steps(env, seen)}
     assert 7 in rewards and min(rewards) <= -1000
 
 

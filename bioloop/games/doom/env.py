@@ -28,6 +28,7 @@ AXES = (
     ("TURN_LEFT", "TURN_RIGHT"),
     ("ATTACK",),
 )
+_PROMOTION = "next_scenario"
 _TURN_BY = "TURN_LEFT_RIGHT_DELTA"
 _TURN_SIGNS = {"TURN_LEFT": -1, "TURN_RIGHT": 1}
 _SHADES = np.array(list(" .:-=+*#%@"))
@@ -107,7 +108,7 @@ class DoomEnv(gym.Env[Observation, int]):
         reward, events = view.judge(before, sight, self._settings)
         self._score += sight.scenario_reward
         if sight.over and self._promoted():
-            events.append("next_scenario")
+            events.append(_PROMOTION)
         observation = view.observation_of(sight, math.prod(self._frame))
         info = {"events": events, "score_gained": sight.scenario_reward}
         return observation, reward, sight.over and not sight.timed_out, sight.timed_out, info
@@ -169,5 +170,5 @@ def doom_game(settings: DoomSettings, downsample: int) -> Game:
         ),
         most_at_once=_ENGINES_AT_ONCE,
         pace=lambda step_us: tics_in(step_us, settings),
-        events=view.EVENTS,
+        events=(*view.EVENTS, _PROMOTION) if settings.curriculum else view.EVENTS,
     )
