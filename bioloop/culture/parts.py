@@ -43,7 +43,7 @@ class Physiology(NamedTuple):
     hub_strength: float
     """A hub's synapses strengthen by this much for each unit of its slow current."""
     restlessness: float
-    """The standard deviation of the logarithm of that rate, which wanders over seconds."""
+    """The standard deviation of the logarithm of `plateau_hz`, which wanders over seconds."""
     strong_weight: float
     """A synapse of this weight can just fire its target alone. Learning stops there."""
     learning_rate: float

@@ -35,6 +35,10 @@ def _parts(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
     return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else {None: space}
 
 
+def _part(observed: Any, key: Any) -> Any:
+    return observed if key is None else observed[key]
+
+
 class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
     """Numbers the actions from 0, and lays out observations as `Game` describes.
 
@@ -68,15 +72,15 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
                 f"{name} shows {self.scalars} numbers; allowed: up to {MAX_SCALARS}, and an image "
                 "of uint8 as rows x columns or rows x columns x 3"
             )
-        self._images, self._downsample = images if downsample else [], downsample
-        self._pictured, self._rendered = images, False
+        self._images, self._framed = images, images if downsample else []
+        self._downsample, self._rendered = downsample, False
         meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         numbered = [f"action {number}" for number in range(self.actions)]
         self.action_names = (
             [*map(str.lower, meanings)] if len(meanings) == self.actions else numbered
         )
         self.frame_shape = (0, 0)
-        for key in self._images:
+        for key in self._framed:
             rows, columns, *_ = parts[key].shape or ()
             self.frame_shape = rows // downsample, columns // downsample
         self.action_space = spaces.Discrete(self.actions)  # type: ignore[assignment]
@@ -107,8 +111,8 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
 
     def scene(self) -> dict[str, Any]:
         """The image that the game shows, or else what it renders, or else its numbers."""
-        for key in self._pictured:
-            return image_scene(self._observed if key is None else self._observed[key])
+        for key in self._images:
+            return image_scene(_part(self._observed, key))
         drawn: Any = self.env.render() if self.env.render_mode in ("ansi", "rgb_array") else None
         if drawn is None:
             return numbers_scene(self._laid_out(self._observed))
@@ -117,13 +121,13 @@ class Adapted(gym.Wrapper[NDArray[np.float32], int, Any, Any]):
     def _laid_out(self, observed: Any) -> NDArray[np.float32]:
         self._observed, pieces = observed, []
         for key, space in self._numbers.items():
-            flat = np.asarray(spaces.flatten(space, observed if key is None else observed[key]))
+            flat = np.asarray(spaces.flatten(space, _part(observed, key)))
             is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
             pieces.append(flat / 255 if is_bytes else flat)
-        for key in self._images:
+        for key in self._framed:
             # The mean of each block, so that a small ball cannot fall between samples.
             (rows, columns), side = self.frame_shape, self._downsample
-            image = np.asarray(observed if key is None else observed[key])
+            image = np.asarray(_part(observed, key))
             bands = image[: rows * side, : columns * side].reshape(rows, side, -1).mean(1, "f4")
             pieces.append(bands.reshape(rows * columns, -1).mean(1) / 255)
         return np.concatenate(pieces, dtype=np.float32)

@@ -138,16 +138,16 @@ def test_a_person_takes_the_left_paddle_and_hands_it_back():
             env.step(STAY)
         return state[engine.THEIRS]
 
-    env.hold(UP)
+    env.table.steer(engine.LEFT, 0)
     assert left_y_after(10) == 76
-    env.hold(STAY)
+    env.table.steer(engine.LEFT, None)
     assert left_y_after(10) == 76
     env.table.steer(engine.LEFT, 80.5)
     assert left_y_after(10) == 80.5
     env.table.hand_back(engine.LEFT)
     assert left_y_after(30) == 140.5
     with pytest.raises(InputError, match="no left paddle"):
-        game(opponent="wall")[0].hold(UP)
+        game(opponent="wall")[0].table.steer(engine.LEFT, 0)
 
 
 def test_a_person_or_an_agent_needs_no_new_teacher():

@@ -43,6 +43,8 @@ def observation_space(table: Table, downsample: int, view: View | None = None) -
 class _Observing:
     """What the single and the batched environment share."""
 
+    np_random: Any
+
     def _set_up(self, table: Table, downsample: int, pixels: Input | None) -> None:
         if pixels and downsample:
             raise InputError("give pixels or downsample, not both")
@@ -54,6 +56,17 @@ class _Observing:
     def change(self, **settings: object) -> None:
         """Change the physics mid-game. What is impossible raises `InputError` and does nothing."""
         self.table.change(settings)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)  # type: ignore[misc]
+        self.table.reset(self.np_random, options, fresh=seed is not None)
+        return self._observe(), {}
+
+    def _observe(self) -> Observation:
+        """A row for each game."""
+        return self._view.look() if self._view else drawing.observe(self.engine, self._downsample)
 
 
 class PongEnv(_Observing, gym.Env[Observation, int]):
@@ -81,13 +94,6 @@ class PongEnv(_Observing, gym.Env[Observation, int]):
         self.observation_space = observation_space(self.table, downsample, self._view)
         self.render_mode = render_mode
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.table.reset(self.np_random, options, fresh=seed is not None)
-        return self._observe(), {}
-
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < self._action_count:
             raise ValueError(f"action is {action}; allowed: 0 to {self._action_count - 1}")
@@ -103,19 +109,14 @@ class PongEnv(_Observing, gym.Env[Observation, int]):
     def scene(self) -> dict[str, Any]:
         return drawing.scene(self.engine)
 
-    def hold(self, action: int) -> None:
-        """A person takes the left paddle, and it makes this move until the next call."""
-        self.table.hold(engine.LEFT, action)
-
     def keep_opponent(self, record: Path) -> None:
         """Copy an agent that plays the left paddle into a session's record, for its replay."""
         if seat := self.table.seats.get(engine.LEFT):
             write_atomically(record / AGENT_FILE, seat.agent.to_bytes())
 
     def _observe(self) -> Observation:
-        if self._view:
-            return self._view.image(self._view.look()[0])
-        return drawing.observe(self.engine, self._downsample)[0]  # type: ignore[no-any-return]
+        seen: Observation = super()._observe()[0]
+        return self._view.image(seen) if self._view else seen
 
 
 class PongBatch(_Observing, VectorEnv[Observation, NDArray[np.int64], NDArray[Any]]):
@@ -144,13 +145,6 @@ class PongBatch(_Observing, VectorEnv[Observation, NDArray[np.int64], NDArray[An
         super().change(**settings)
         self._describe_observations()
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.table.reset(self.np_random, options, fresh=seed is not None)
-        return self._observe(), {}
-
     def step(
         self, actions: NDArray[np.int64]
     ) -> tuple[Observation, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
@@ -163,9 +157,6 @@ class PongBatch(_Observing, VectorEnv[Observation, NDArray[np.int64], NDArray[An
         self.engine.restart(np.flatnonzero(over))
         info = dict(zip(_EVENTS, outcome[:, _EVENT_COLUMNS].T, strict=True))
         return self._observe(), outcome[:, engine.REWARD], over, np.zeros_like(over), info
-
-    def _observe(self) -> Observation:
-        return self._view.look() if self._view else drawing.observe(self.engine, self._downsample)
 
     def _describe_observations(self) -> None:
         space = observation_space(self.table, self._downsample)
@@ -181,8 +172,8 @@ gym.register("bioloop/Pong-v0", f"{__name__}:PongEnv", vector_entry_point=f"{__n
 
 def pong_game(settings: PongSettings, downsample: int, record: Path | None = None) -> Game:
     """An agent as the opponent is read once, here: from `record`, if that is given."""
-    recorded = record and settings.opponent not in NAMED
-    opponent = Agent.load(record) if record and recorded else find_player(settings.opponent)
+    name = settings.opponent
+    opponent = Agent.load(record) if record and name not in NAMED else find_player(name)
     rules = Table(settings, 1, 1, opponent).engine.rules
     # Teachers and pretraining meet the usual opponent in place of a person or an agent.
     stand_in = opponent if isinstance(opponent, str) and opponent != "person" else "partial"

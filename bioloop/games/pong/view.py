@@ -29,7 +29,7 @@ from bioloop.games.pong.engine import (
     Ints,
     X,
     Y,
-)  # fmt: skip
+)
 
 Cells = NDArray[np.int32]
 Input = Literal["paper", "whole"]
