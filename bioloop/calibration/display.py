@@ -1,62 +1,16 @@
 """Calibrations, drift checks and profiles on a terminal."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich import progress
 from rich.console import Console
 from rich.table import Table
 
 from bioloop.calibration.electrodes import FAULTY
-from bioloop.calibration.prober import Progress
 from bioloop.calibration.profile import Entry
 from bioloop.calibration.report import REPORT
 from bioloop.calibration.results import Calibration, DriftCheck
-
-STAGE_NAMES = {
-    "baseline": "Listening",
-    "survey": "Surveying sites",
-    "curves": "Measuring amplitude curves",
-    "play_trial": "Trying sites at play rates",
-    "twin_probes": "Probing as play will",
-}
-
-
-def ask(question: str) -> bool:
-    """On standard error, so that `--json` keeps standard output to itself."""
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-@contextmanager
-def showing_progress(console: Console) -> Iterator[Progress]:
-    """A bar on a terminal, and a line for each stage in a log. No thread disturbs the ticks."""
-    columns = (
-        progress.TextColumn("{task.description:<26}"),
-        progress.BarColumn(),
-        progress.TextColumn("{task.completed:.0f} of {task.total:.0f} s on the culture"),
-    )
-    bar = progress.Progress(*columns, console=console, auto_refresh=False, transient=True)
-    task = bar.add_task("")
-
-    def show(stage: str, done_s: float, total_s: float) -> None:
-        name, shown = STAGE_NAMES[stage], bar.tasks[0]
-        if name != shown.description or done_s >= shown.completed + 1:
-            if not console.is_terminal and name != shown.description:
-                console.print(f"{name} ({done_s:.0f} of {total_s:.0f} s on the culture)")
-            bar.update(task, description=name, completed=done_s, total=total_s)
-            if console.is_terminal:
-                bar.start()
-                bar.refresh()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def _listed(electrodes: Iterable[int]) -> str:

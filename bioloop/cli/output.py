@@ -1,6 +1,7 @@
 """What all commands share: the `--json` option, and where results and messages go."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,12 @@ def console(*, stderr: bool = True) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def ask(question: str) -> bool:
+    """On standard error, so that `--json` keeps standard output to itself."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def leave_after(stop_reason: str, detail: str) -> None:

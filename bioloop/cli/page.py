@@ -1,5 +1,6 @@
 """The live page's options, and the views that a command shows while it works."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,8 +12,10 @@ from bioloop.errors import InputError
 
 if TYPE_CHECKING:
     from bioloop.games.pong.settings import PongSettings
+    from bioloop.session.cultures import Confirm
     from bioloop.session.observer import Observer
 
+OPENING = "Opening the array"
 DashboardOption = Annotated[
     bool | None,
     Option("--dashboard/--no-dashboard", help="Serve the live page, or not.", show_default=False),
@@ -42,21 +45,23 @@ def announce(url: str) -> None:
 
 @contextmanager
 def watching(
-    dashboard: bool | None, address: str | None, usual: bool, terminal: bool = True
-) -> Iterator["Observer"]:
-    """The terminal view, and the page if it is wanted."""
+    dashboard: bool | None, address: str | None, usual: bool, first_stage: str, yes: bool = False
+) -> Iterator[tuple["Observer", "bool | Confirm"]]:
+    """The terminal view, with the page if it is wanted; and how a live array is confirmed."""
     from bioloop.cli.viewer import TerminalView
-    from bioloop.session.observer import Observer
 
     address = page_address(dashboard, address, usual)
     with ExitStack() as undo:
-        view = undo.enter_context(TerminalView()) if terminal else Observer()
+        view: Observer
+        view = terminal = undo.enter_context(TerminalView())
         if address is not None:
             from bioloop.dashboard.page import Page
 
-            view = page = undo.enter_context(Page(address, beside=view))
+            view = page = undo.enter_context(Page(address, beside=terminal))
             announce(page.url)
-        yield view
+        if console().is_terminal:
+            terminal.preparing(first_stage, 0)
+        yield view, yes or (sys.stdin.isatty() and terminal.ask)
 
 
 def exhibited(

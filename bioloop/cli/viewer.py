@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from bioloop.cli.output import console
+from bioloop.cli.output import ask, console
 from bioloop.session.observer import Observer
 from bioloop.session.summary import score_text
 from bioloop.worker import Channel, ChannelClosed, Worker, give_way
@@ -31,6 +31,13 @@ class TerminalView(Observer):
 
     def __exit__(self, *_: object) -> None:
         self._worker.end(patience_s=3)
+
+    def ask(self, question: str) -> bool:
+        """The view goes away meanwhile, or it would draw over the question."""
+        self.__exit__()
+        answer = ask(question)
+        self.__enter__()
+        return answer
 
     def preparing(self, stage: str, done: float) -> None:
         if stage != self._stage or done >= self._done + 0.01:
@@ -85,7 +92,7 @@ def _show(channel: Channel, live: Live) -> None:
     earlier = {"spikes": 0, "play_minutes": 0.0}
     spinner = Spinner("dots")
     while True:
-        # An import or a fit cannot say how far it is. Before any stage, a question may be open.
+        # An import or a fit cannot say how far it is.
         spins = terminal.is_terminal and stage not in ("", "Playing")
         if (now := channel.take(_SPIN_S if spins else None)) is None:
             live.refresh()
@@ -95,7 +102,8 @@ def _show(channel: Channel, live: Live) -> None:
             if now["stage"] != stage and not terminal.is_terminal:
                 terminal.print(now["stage"])
             stage, row = now["stage"], Table.grid(padding=(0, 2))
-            row.add_row(spinner, Text(f"{stage:<28}"), ProgressBar(1, now["done"], width=40))
+            share = Text(f"{now['done']:.0%}" if now["done"] else "")
+            row.add_row(spinner, Text(f"{stage:<28}"), ProgressBar(1, now["done"], 36), share)
             live.update(row, refresh=terminal.is_terminal)
         else:
             if (minutes := now["play_minutes"] - earlier["play_minutes"]) >= _RATE_WINDOW_MINUTES:

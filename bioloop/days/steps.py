@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, assert_never
 
-from bioloop.calibration.display import STAGE_NAMES
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step
 from bioloop.days.sitting import Sitting
@@ -55,7 +54,7 @@ class Steps:
     def prepare_stand_in(self, settings: CalibrationSettings) -> None:
         """A rehearsal's culture was calibrated yesterday, as the real one was on some day."""
         with self._sitting.taken_up() as dish, dish.in_virtual_time():
-            dish.calibrate(settings, progress=self._stages).require_wiring()
+            dish.calibrate(settings, progress=self._observer.calibrating).require_wiring()
         self.pass_time(DAY_S)
 
     def pass_time(self, duration_s: float) -> None:
@@ -104,13 +103,14 @@ class Steps:
             dish.lead_ms = action.lead_ms
             if earlier and action.when == "needed" and not (outdated or begun):
                 out = self._new_record(step, "drift-check")
-                check = dish.check_drift(earlier, seed, self._stages, out)
+                check = dish.check_drift(earlier, seed, self._observer.calibrating, out)
                 check.raise_if_cut_short()
                 if check.passed:
                     return f"unchanged since {earlier.started[:10]}"
                 self._observer.notice(f"Drift since calibration: {'; '.join(check.reasons)}.")
             out = self._new_record(step, "calibration")
-            wiring = dish.calibrate(settings, seed, self._stages, out).require_wiring()
+            found = dish.calibrate(settings, seed, self._observer.calibrating, out)
+        wiring = found.require_wiring()
         return f"{len(wiring.encoding)} sites chosen, and {len(wiring.readout)} electrodes to read"
 
     def _play(self, step: Step, play: Play) -> str:
@@ -197,6 +197,3 @@ class Steps:
             begun.records.append(str(record.relative_to(sitting.directory)))
             sitting.progress.save(sitting.directory)
         return record
-
-    def _stages(self, stage: str, done_s: float, total_s: float) -> None:
-        self._observer.preparing(STAGE_NAMES[stage], done_s / total_s)

@@ -7,8 +7,7 @@ from typing import Any
 from bioloop.arrays.recording import RecordedTissue
 from bioloop.calibration import drift
 from bioloop.calibration.artifacts import blank_for
-from bioloop.calibration.display import STAGE_NAMES
-from bioloop.calibration.prober import Progress, probing
+from bioloop.calibration.prober import probing
 from bioloop.calibration.profile import Profile
 from bioloop.calibration.results import Calibration
 from bioloop.calibration.settings import TICK_US, CalibrationSettings
@@ -64,10 +63,6 @@ def _found(
     dish: Dish, request: Request, seed: int, observer: Observer, vet: Callable[[Footing], None]
 ) -> Footing:
     settings, resumed = request.settings, request.resumed
-
-    def progress(stage: str, done_s: float, total_s: float) -> None:
-        observer.preparing(STAGE_NAMES[stage], done_s / total_s)
-
     calibration = dish.profile and dish.profile.calibration
     tissue = getattr(dish.array.driver, "tissue", None)
     if settings.control or calibration or resumed or isinstance(tissue, RecordedTissue):
@@ -75,15 +70,15 @@ def _found(
     if isinstance(tissue, RecordedTissue):
         return _from_recording(dish, request, tissue)
     if settings.control:
-        return _as_control(dish, request, Profile.load(settings.control), progress, observer)
+        return _as_control(dish, request, Profile.load(settings.control), observer)
     if dish.profile and (calibration or not dish.array.info.simulated):
         footing = _from_profile(dish, request, dish.profile)
         vet(footing)
-        return _checked_for_drift(dish, request, footing, seed, progress, observer)
+        return _checked_for_drift(dish, request, footing, seed, observer)
     request.refuse("on a culture without a profile", "drift_check")
     if resumed:
-        return _from_earlier_session(dish, request, resumed, progress)
-    return _by_calibrating(dish, request, seed, progress, observer)
+        return _from_earlier_session(dish, request, resumed, observer)
+    return _by_calibrating(dish, request, seed, observer)
 
 
 def checked_plan(
@@ -152,14 +147,12 @@ def _from_recording(dish: Dish, request: Request, tissue: RecordedTissue) -> Foo
     return Footing(plan, baseline, calibrated, weights_from=request.resumed)
 
 
-def _by_calibrating(
-    dish: Dish, request: Request, seed: int, progress: Progress, observer: Observer
-) -> Footing:
+def _by_calibrating(dish: Dish, request: Request, seed: int, observer: Observer) -> Footing:
     calibrated = _nominal_plan(dish, request)[1]
     # A simulated dish with no id that fails is a negative control, and was asked for by name.
     forced = calibrated.model_copy(update={"force": calibrated.force or not dish.profile})
     with dish.in_virtual_time():
-        calibration = dish.calibrate(forced, seed, progress)
+        calibration = dish.calibrate(forced, seed, observer.calibrating)
         calibration.require_wiring()
         if request.settings.minutes <= dish.array.limits.daily_minutes:
             dish.allow(request.settings.minutes)
@@ -209,7 +202,6 @@ def _checked_for_drift(
     request: Request,
     footing: Footing,
     seed: int,
-    progress: Progress,
     observer: Observer,
 ) -> Footing:
     assert dish.profile
@@ -220,12 +212,12 @@ def _checked_for_drift(
         observer.notice(
             "No drift check: it would stimulate more than this session's settings allow."
         )
-        baseline, minutes = _listen(dish, progress)
+        baseline, minutes = _listen(dish, observer)
         return replace(footing, baseline=baseline, minutes=minutes)
     if not dish.array.info.virtual_time:
         _require_time(dish, request.settings.minutes, drift.PLANNED_MINUTES)
     with dish.in_virtual_time():
-        check = dish.check_drift(calibration, seed, progress)
+        check = dish.check_drift(calibration, seed, observer.calibrating)
     check.raise_if_cut_short()
     assert check.baseline, "a completed check has listened"
     if check.artifacts_outlast_blank or 2 * len(check.changed) > len(check.sites):
@@ -257,9 +249,7 @@ def _sessions_since(profile: Profile, calibration: Calibration) -> list[Session]
     ]
 
 
-def _as_control(
-    dish: Dish, request: Request, other: Profile, progress: Progress, observer: Observer
-) -> Footing:
+def _as_control(dish: Dish, request: Request, other: Profile, observer: Observer) -> Footing:
     if dish.profile and dish.profile.folder == other.folder:
         raise InputError("control names the culture itself; it must name another")
     request.refuse("on a control dish", "drift_check")
@@ -278,12 +268,12 @@ def _as_control(
     weights_from = request.resumed or (played[-1] if played else None)
     source = f"the weights of {weights_from.directory}" if weights_from else "new weights"
     observer.notice(f"A control for {other.culture_id}: playing with its wiring and {source}.")
-    baseline, minutes = _listen(dish, progress)
+    baseline, minutes = _listen(dish, observer)
     return replace(footing, baseline=baseline, minutes=minutes, weights_from=weights_from)
 
 
 def _from_earlier_session(
-    dish: Dish, request: Request, earlier: Session, progress: Progress
+    dish: Dish, request: Request, earlier: Session, observer: Observer
 ) -> Footing:
     manifest = earlier.manifest
     calibrated = CalibrationSettings(**manifest["calibrated"])
@@ -301,12 +291,12 @@ def _from_earlier_session(
             dish.allow(min(request.settings.minutes, dish.array.limits.daily_minutes))
     plan = checked_plan(dish, request, wiring_from(manifest["wiring"]), calibrated)
     baseline, minutes = (
-        (Baseline(**manifest["baseline"]), 0) if same_dish else _listen(dish, progress)
+        (Baseline(**manifest["baseline"]), 0) if same_dish else _listen(dish, observer)
     )
     return Footing(plan, baseline, calibrated, minutes, weights_from=earlier)
 
 
-def _listen(dish: Dish, progress: Progress) -> tuple[Baseline, float]:
+def _listen(dish: Dish, observer: Observer) -> tuple[Baseline, float]:
     """The dish's own activity, for the health monitor. Nothing is stimulated."""
     directory = new_directory("baseline")
     with dish.in_virtual_time():
@@ -314,7 +304,7 @@ def _listen(dish: Dish, progress: Progress) -> tuple[Baseline, float]:
         with probing(dish.array, dish.ledger, directory, {"kind": "baseline"}, *pace) as listening:
             for tick in range(_LISTEN_TICKS):
                 listening.pacer.exchange()
-                progress("baseline", tick + 1, _LISTEN_TICKS)
+                observer.calibrating("baseline", tick + 1, _LISTEN_TICKS)
     if listening.stop_reason != "completed":
         raise Stop(listening.stop_reason, listening.stop_detail)
     record, duration_us = Session(directory), _LISTEN_TICKS * TICK_US

@@ -76,7 +76,7 @@ class _MemoryWatch(Observer):
 
 
 def memory(minutes: float) -> dict[str, Any]:
-    """Peak resident memory of loop, learner and writer in each tenth of a run, in virtual time."""
+    """Peak resident memory of the loop and its children in each tenth of a run, in virtual time."""
     watch = _MemoryWatch()
     with _session({}, minutes, fast=True, observer=watch) as summary:
         speed = round(60 * minutes / summary.wall_s, 1)

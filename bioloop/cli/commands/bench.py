@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish
+from bioloop.cli.output import JsonOption, finish
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,21 +23,28 @@ def command(
     import os
     import platform
 
+    from bioloop.cli.viewer import TerminalView
     from bioloop.loop.priority import going_first
-    from bioloop.studies import bench_loop, bench_policy
 
     host = {"platform": platform.platform(), "cores": os.cpu_count(), "load": os.getloadavg()[0]}
     with going_first() as allowed:
         host["real_time_priority"] = allowed
     result: dict[str, Any] = {"host": host, "simulated": True, "policy_step": [], "loop": []}
-    for channels in bench_policy.CHANNELS:
-        console().print(f"Timing the policy step: {_network(channels)}")
-        result["policy_step"].append(bench_policy.policy_step(channels, seconds / 8))
-    for case in bench_loop.CASES:
-        console().print(f"Timing the loop: {case}")
-        result["loop"].append(bench_loop.lateness(case, seconds))
-    console().print("Watching memory")
-    result["memory"] = bench_loop.memory(10 * bench_loop.USUAL_MINUTES * seconds / 20)
+    # Drawn by another process, as in a session: a thread would disturb the timings.
+    with TerminalView() as view:
+        view.preparing("Loading the networks", 0)
+        from bioloop.studies import bench_loop, bench_policy
+
+        parts = len(bench_policy.CHANNELS) + len(bench_loop.CASES) + 1
+        shares = (number / parts for number in range(parts))
+        for channels in bench_policy.CHANNELS:
+            view.preparing(f"Policy step, {_network(channels)}", next(shares))
+            result["policy_step"].append(bench_policy.policy_step(channels, seconds / 8))
+        for case in bench_loop.CASES:
+            view.preparing(f"Loop, {case}", next(shares))
+            result["loop"].append(bench_loop.lateness(case, seconds))
+        view.preparing("Watching memory", next(shares))
+        result["memory"] = bench_loop.memory(10 * bench_loop.USUAL_MINUTES * seconds / 20)
     finish(result, as_json, lambda shown: _show(result, shown))
 
 

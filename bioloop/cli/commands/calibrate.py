@@ -1,19 +1,14 @@
 """bioloop calibrate"""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish, leave_after
-from bioloop.cli.page import AddressOption, DashboardOption, watching
+from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 from bioloop.errors import InputError
-
-if TYPE_CHECKING:
-    from bioloop.calibration.prober import Progress
 
 CHANGED_EXIT = 3
 
@@ -52,8 +47,9 @@ def command(
 
     In real time it serves the live page, and prints its address.
     """
-    from bioloop.calibration.display import ask, show_calibration, show_drift
+    from bioloop.calibration.display import show_calibration, show_drift
     from bioloop.calibration.report import REPORT
+    from bioloop.calibration.results import Calibration, DriftCheck
     from bioloop.overrides import apply
     from bioloop.rig.stop import Stop
     from bioloop.session.cultures import calibrate, check_culture
@@ -63,44 +59,23 @@ def command(
         from bioloop.toml_file import read_toml
 
         from_file = read_toml(settings_file)
-    options: dict[str, Any] = {
-        "fast": fast,
-        "yes": yes or (sys.stdin.isatty() and ask),
-        "seed": seed,
-        "out": out,
-        "settings": apply(from_file, assignments or []),
-    }
+    if drift and culture is None:
+        raise InputError("--drift needs --culture ID, to find the calibration to compare with")
+    settings = apply(from_file, assignments or [])
     try:
-        if not drift:
-            with _showing(dashboard, address, fast) as progress:
-                found = calibrate(array, culture, progress=progress, **options)
-            result = found.summary() | {"report": found.record / REPORT}
-            finish(result, as_json, lambda shown: show_calibration(found, shown))
-            found.require_wiring()
-        elif culture is None:
-            raise InputError("--drift needs --culture ID, to find the calibration to compare with")
-        else:
-            with _showing(dashboard, address, fast) as progress:
-                check = check_culture(array, culture, progress=progress, **options)
-            finish(check.summary(), as_json, lambda shown: show_drift(check, shown))
-            check.raise_if_cut_short()
-            raise typer.Exit(0 if check.passed else CHANGED_EXIT)
+        with watching(dashboard, address, not fast, OPENING, yes) as (view, confirmed):
+            options: dict[str, Any] = {"fast": fast, "seed": seed, "out": out, "settings": settings}
+            options |= {"yes": confirmed, "progress": view.calibrating}
+            if drift and culture is not None:
+                found: Calibration | DriftCheck = check_culture(array, culture, **options)
+            else:
+                found = calibrate(array, culture, **options)
+        if isinstance(found, DriftCheck):
+            finish(found.summary(), as_json, partial(show_drift, found))
+            found.raise_if_cut_short()
+            raise typer.Exit(0 if found.passed else CHANGED_EXIT)
+        result = found.summary() | {"report": found.record / REPORT}
+        finish(result, as_json, partial(show_calibration, found))
+        found.require_wiring()
     except Stop as stop:
         leave_after(stop.reason, str(stop))
-
-
-@contextmanager
-def _showing(dashboard: bool | None, address: str | None, fast: bool) -> Iterator["Progress"]:
-    from bioloop.calibration.display import STAGE_NAMES, showing_progress
-
-    with (
-        watching(dashboard, address, usual=not fast, terminal=False) as page,
-        showing_progress(console()) as on_terminal,
-    ):
-
-        def progress(stage: str, done_s: float, total_s: float) -> None:
-            on_terminal(stage, done_s, total_s)
-            page.preparing(STAGE_NAMES[stage], done_s / total_s)
-
-        console().print("Opening the array")
-        yield progress

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish
+from bioloop.cli.output import JsonOption, ask, console, finish
 from bioloop.errors import InputError
 from bioloop.running import Stoppable, StopRequest
 
@@ -65,8 +65,6 @@ def command(
 
 
 def _confirm_no_cells(name: str) -> None:
-    from bioloop.calibration.display import ask
-
     question = f"These pulses enter no record or dose ledger. Are all cells off array {name}?"
     if not (sys.stdin.isatty() and ask(question)):
         raise InputError(f"array {name} is live; confirm with --yes that no cells are on it")

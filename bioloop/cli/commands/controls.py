@@ -1,6 +1,5 @@
 """bioloop controls"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 from typer import Option
 
 from bioloop.cli.output import JsonOption, finish, leave_after
-from bioloop.cli.page import AddressOption, DashboardOption, watching
+from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 
 
 def command(
@@ -47,17 +46,15 @@ def command(
     One session's folder stimulates its culture. A group is answered from stored results; with
     --fast, simulated dishes that have no id and no results yet are tested first.
     """
-    from bioloop.calibration.display import ask
     from bioloop.rig.stop import Stop
     from bioloop.studies.controls.command import answer_after_running, is_one_session
     from bioloop.studies.controls.display import show_answers
     from bioloop.studies.controls.experiment import Options
 
     stimulates = not stored and is_one_session(directories)
+    first = OPENING if stimulates else "Reading the sessions"
     try:
-        with watching(dashboard, address, usual=stimulates and not fast) as view:
-            if not stimulates:
-                view.preparing("Reading the sessions", 0)
+        with watching(dashboard, address, stimulates and not fast, first, yes) as (view, confirmed):
             options = Options(
                 minutes=Options.minutes if minutes is None else minutes,
                 block_s=Options.block_s if block_s is None else block_s,
@@ -65,7 +62,7 @@ def command(
                 array=array,
                 seed=seed,
                 fast=fast,
-                yes=yes or (sys.stdin.isatty() and ask),
+                yes=confirmed,
                 observer=view,
             )
             done = answer_after_running(directories, options, measure, stored)

@@ -1,6 +1,7 @@
 """bioloop day"""
 
 import sys
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, console, finish, leave_after
-from bioloop.cli.page import AddressOption, DashboardOption, page_address, watching
+from bioloop.cli.output import JsonOption, ask, console, finish, leave_after
+from bioloop.cli.page import OPENING, AddressOption, DashboardOption, page_address, watching
 
 
 def command(
@@ -37,20 +38,19 @@ def command(
 
     Any stop ends the day. After a stop or a crash, the same command goes on where it ended.
     """
-    from bioloop.calibration.display import ask
-
     attended = page_address(dashboard, address, usual=not fast) is not None
-    console().print("Checking every step of the plan")
-    from bioloop.days.display import show_outline, show_summary
-    from bioloop.days.run import prepared
+    with ExitStack() as undo:
+        with console().status("Checking every step of the plan"):
+            from bioloop.days.display import show_outline, show_summary
+            from bioloop.days.run import prepared
 
-    with prepared(plan, array, fast, out, new, attended) as day:
+            day = undo.enter_context(prepared(plan, array, fast, out, new, attended))
         show_outline(day.outline(), console(stderr=as_json))
         if preview:
             fits = "The plan fits. Nothing was stimulated."
             return finish(asdict(day.summary("previewed")), as_json, lambda out: out.print(fits))
         day.confirm(yes or (sys.stdin.isatty() and ask))
-        with watching(dashboard, address, usual=not fast) as view:
+        with watching(dashboard, address, not fast, OPENING) as (view, _):
             summary = day.run(view)
     finish(asdict(summary), as_json, lambda shown: show_summary(summary, shown))
     return leave_after(summary.stop_reason, summary.stop_detail)

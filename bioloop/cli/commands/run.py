@@ -1,6 +1,5 @@
 """bioloop run"""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, console, finish, leave_after
-from bioloop.cli.page import AddressOption, DashboardOption, watching
+from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 
 
 def command(
@@ -50,7 +49,6 @@ def command(
 
     In real time it serves the live page, and prints its address.
     """
-    from bioloop.calibration.display import ask
     from bioloop.cli.summary import show_summary
     from bioloop.overrides import apply
     from bioloop.rig.stop import Stop
@@ -60,12 +58,9 @@ def command(
     named = {"array": array, "culture": culture, "minutes": minutes, "seed": seed}
     overrides = apply({}, assignments or [])
     request = make_request(session, overrides, resume, frozen, NONE, control=control, **named)
-    if console().is_terminal:
-        # No progress bar yet: it would draw over the question that a live array brings.
-        console().print("Opening the array. The first time, this takes up to a minute.")
     try:
-        with watching(dashboard, address, usual=not fast) as view:
-            summary = run_request(request, fast, out, yes or (sys.stdin.isatty() and ask), view)
+        with watching(dashboard, address, not fast, OPENING, yes) as (view, confirmed):
+            summary = run_request(request, fast, out, confirmed, view)
     except Stop as stop:
         return leave_after(stop.reason, str(stop))
     finish(asdict(summary), as_json, lambda shown: show_summary(summary, shown))
