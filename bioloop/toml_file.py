@@ -9,11 +9,22 @@ import charset_normalizer
 
 from bioloop.errors import InputError
 from bioloop.overrides import merge
+from bioloop.storage import require_version
 
+FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Without its `format_version`, which is 1 unless the file says."""
+    values = _parsed(path)
+    if type(version := values.pop("format_version", 1)) is not int:
+        raise InputError(f"{path}: format_version is {version!r}; allowed: {FORMAT_VERSION}")
+    require_version(version, FORMAT_VERSION, path)
+    return values
+
+
+def _parsed(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)

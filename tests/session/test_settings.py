@@ -62,7 +62,7 @@ CLEAN = 'preset = "pong"\ntick_hz = 20 # µs matter\n\n[ppo]\nhidden_size = 64\n
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
-        b'Preset = "Pong"\nTick-Hz = 20\nPPO.Hidden_Size = 64',
+        b'Format_Version = 1\nPreset = "Pong"\nTick-Hz = 20\nPPO.Hidden_Size = 64',
     ],
 )
 def test_a_file_as_people_save_it_means_the_same(saved, tmp_path):
@@ -81,8 +81,10 @@ def test_a_file_as_people_save_it_means_the_same(saved, tmp_path):
         (b"#" * (2 << 20), "larger than 1 MiB"),
         (b'preset = "chess"', "allowed: .*pong"),
         (b"", "holds no settings"),
+        (b"format_version = 2\nminutes = 1", "upgrade bioloop"),
+        (b'format_version = "one"\nminutes = 1', "allowed: 1"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_file_is_refused_with_the_cause(content, message, tmp_path):
     (tmp_path / "session.toml").write_bytes(content)

@@ -16,10 +16,8 @@ from bioloop.rig.geometry import MAX_ELECTRODES, Geometry, standard_grid
 from bioloop.rig.limits import CHARGE_DENSITY_UC_PER_CM2
 from bioloop.rig.probes import read_probe
 from bioloop.settings import Settings, parse
-from bioloop.storage import require_version
-from bioloop.toml_file import read_toml
+from bioloop.toml_file import FORMAT_VERSION, read_toml
 
-FORMAT_VERSION = 1
 Port = Annotated[int, Field(ge=1, le=65_534)]
 Pair = Field(min_length=2, max_length=2)
 
@@ -82,8 +80,6 @@ class StimJimRig(Rig):
 
 def read_rig(path: Path, overrides: Mapping[str, Any]) -> tuple[IntanRig | StimJimRig, Geometry]:
     values = merge(read_toml(path), overrides)
-    if type(version := values.get("format_version")) is int:
-        require_version(version, FORMAT_VERSION, path)
     try:
         rig = parse(_kind(values), values)
         geometry = _geometry(rig.electrodes, path.parent)
