@@ -12,6 +12,7 @@ from starlette.websockets import WebSocket
 from bioloop.dashboard.chance import Chance
 from bioloop.dashboard.requests import Command, Seek, Viewing, as_order, read_request
 from bioloop.dashboard.subject import Subject
+from bioloop.dashboard.tracer import Tracer
 from bioloop.dashboard.viewer import Topics, Viewer
 from bioloop.errors import InputError
 from bioloop.games.guest import RELEASED
@@ -28,8 +29,8 @@ _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 class Hub:
     def __init__(self, channel: Channel, descriptor: int) -> None:
         """`descriptor` is the channel's, for asyncio to watch."""
-        self._descriptor = descriptor
-        self._channel, self._topics, self._chance = channel, Topics(), Chance()
+        self._channel, self._descriptor = channel, descriptor
+        self._topics, self._chance, self._tracer = Topics(), Chance(), Tracer()
         self._viewers: set[Viewer] = set()
         self._steering: Viewer | None = None
         self._subject: Subject | None = None
@@ -60,6 +61,7 @@ class Hub:
             with suppress(asyncio.CancelledError):
                 await showing
             self._chance.close()
+            self._tracer.close()
 
     async def attend(self, socket: WebSocket) -> None:
         if len(self._viewers) >= MAX_VIEWERS:
@@ -155,7 +157,7 @@ class Hub:
 
     def _take_up(self, directory: Path, under_review: bool) -> None:
         try:
-            self._subject = Subject(directory, under_review)
+            self._subject = Subject(directory, under_review, self._tracer)
         except InputError as error:
             self._subject = None
             return self._heard("notice", str(error))

@@ -1,6 +1,9 @@
 """A session's whole path as a diagram: game, encoder, electrodes, spikes, decoder and action."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from bioloop.dashboard.diagram import activations, column, lines
+from bioloop.errors import InputError
 from bioloop.learning.checkpoint import load_weights, version_path
 from bioloop.policy.networks import Networks, Shape
+from bioloop.record.manifest import read_manifest
 from bioloop.session.settings import SessionSettings
 from bioloop.settings import parse
+from bioloop.worker import Channel, ChannelClosed
 
 _PONG_SCALARS = ("ball x", "ball y", "ball vx", "ball vy", "own paddle", "other paddle")
 
@@ -122,3 +128,27 @@ def _strongest(weights: Tensor, targets: int, sources: int) -> NDArray[np.float3
     parted = weights.numpy().reshape(-1, targets, weights.shape[1] // sources, sources)
     every = parted.transpose(3, 1, 0, 2).reshape(sources, targets, -1)
     return np.take_along_axis(every, np.abs(every).argmax(2)[..., None], 2)[..., 0]
+
+
+@lru_cache(maxsize=1)
+def _pathway(record: bytes, *actions: str) -> Pathway:
+    directory = Path(os.fsdecode(record))
+    return Pathway(directory, read_manifest(directory), list(actions))
+
+
+def main() -> None:
+    """Answers `Tracer`. A diagram is large, so it is sent only when it has changed."""
+    channel, sent = Channel.to_parent(), None
+    with suppress(ChannelClosed):
+        while True:
+            record, actions, frame = channel.take(None)
+            diagram = lit = None
+            with suppress(InputError):
+                diagram, lit = _pathway(record, *actions).describe(frame)
+            changed = {} if diagram is sent else {"diagram": diagram}
+            channel.post(changed | {"activations": lit}, wait=True)
+            sent = diagram
+
+
+if __name__ == "__main__":
+    main()

@@ -1,37 +1,27 @@
 """The record that the page shows: one that is being written, or a finished one under review."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bioloop.dashboard.film import Film
 from bioloop.dashboard.history import History
 from bioloop.dashboard.packing import drawable
-from bioloop.errors import InputError
+from bioloop.dashboard.tracer import Tracer
 from bioloop.record.follow import Follower
 from bioloop.record.manifest import read_manifest
 from bioloop.record.session import Session
 from bioloop.record.tables import SCHEMAS
 
-if TYPE_CHECKING:
-    from bioloop.dashboard.pathway import Pathway
-
-# Loading torch takes seconds, and Stop must work meanwhile.
-_NETWORK_THREAD = ThreadPoolExecutor(1, "network")
-
 
 class Subject:
-    def __init__(self, directory: Path, under_review: bool) -> None:
+    def __init__(self, directory: Path, under_review: bool, tracer: Tracer) -> None:
         self._directory, self.manifest = directory, read_manifest(directory)
         self.history = History(self.manifest)
         self._is_session = self.manifest.get("kind") == "session"
         self.film = Film() if under_review else None
         self.actions: list[str] = []
         self.physics: dict[str, float] = {}
-        self._follower = Follower(directory)
-        self._pathway: Pathway | None = None
+        self._follower, self._tracer = Follower(directory), tracer
         if under_review:
             record = Session(directory)
             self.history.add({name: getattr(record, name) for name in SCHEMAS})
@@ -71,13 +61,5 @@ class Subject:
     async def network_in(self, frame: dict[str, Any]) -> tuple[Any, Any]:
         """The diagram and its activations. Both are None if the record lacks the weights."""
         if self._is_session:
-            with suppress(InputError):
-                return await asyncio.wrap_future(_NETWORK_THREAD.submit(self._describe, frame))
+            return await self._tracer.trace(self._directory, self.actions, frame)
         return None, None
-
-    def _describe(self, frame: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        if not self._pathway:
-            from bioloop.dashboard.pathway import Pathway
-
-            self._pathway = Pathway(self._directory, self.manifest, self.actions)
-        return self._pathway.describe(frame)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from page_support import ANY_PORT, PATIENCE_S, ask, open_socket, result_of, serving, watch_until
 from sessions import quick_run
-from support import bioloop_cli
+from support import ROOT, bioloop_cli
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import bioloop
@@ -114,6 +114,30 @@ def test_nothing_piles_up_for_a_stalled_viewer_and_it_resumes_at_the_present(lin
             stalled.recv(0.3)
         ask(stalled, "drawn")
         assert json.loads(stalled.recv(PATIENCE_S))["game"] == 49
+
+
+def test_stop_does_not_wait_for_the_networks_to_load(link):
+    def tracers():
+        children = psutil.Process(link.process_id).children()
+        return [child for child in children if "bioloop.dashboard.pathway" in child.cmdline()]
+
+    def offer_a_frame():
+        link.tell("frame", {"time_s": 0, "guest": None, "scene": {}, "action": 0})
+        return tracers()
+
+    with open_socket(link.url) as viewer:
+        ask(viewer, "network", True)
+        link.tell("record", os.fsencode(ROOT / "tests/samples/v1/home/days/first/03-play"))
+        link.tell("actions", ["up", "down"])
+        hear_until(link, offer_a_frame)
+        (tracer,) = tracers()
+        tracer.suspend()
+        try:
+            ask(viewer, "stop")
+            hear_until(link, lambda: link.stop_wanted)
+        finally:
+            tracer.kill()
+    assert not any("torch" in part.path for part in psutil.Process(link.process_id).memory_maps())
 
 
 def test_a_busy_port_gives_way_to_another_and_a_bad_address_is_named():
