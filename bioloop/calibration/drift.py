@@ -10,6 +10,7 @@ from bioloop.calibration import artifacts
 from bioloop.calibration.patterns import play_like
 from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, outcome_of, probing
 from bioloop.calibration.results import Calibration, DriftCheck, Reference, SiteDrift
+from bioloop.calibration.settings import nc_per_minute
 from bioloop.calibration.trials import Floats, Trials
 from bioloop.errors import InputError
 from bioloop.record.dose import DoseLedger
@@ -59,6 +60,11 @@ def _measure(trials: Trials, wiring: Wiring, weights: Floats) -> tuple[Floats, F
 def _ranges_ua(wiring: Wiring) -> dict[int, tuple[float, float]]:
     ranges_ua = zip(wiring.min_amplitudes_ua, wiring.max_amplitudes_ua, strict=True)
     return dict(zip(wiring.encoding, ranges_ua, strict=True))
+
+
+def probing_nc_per_minute(wiring: Wiring) -> float:
+    """The most that probes like the drift check's give one electrode."""
+    return nc_per_minute(max(wiring.max_amplitudes_ua), wiring.phase_us, wiring.slot_us)
 
 
 def references(probes: Trials, wiring: Wiring, weights: Floats) -> dict[int, Reference]:

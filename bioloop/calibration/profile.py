@@ -148,17 +148,22 @@ class Profile:
         if not (self.folder / PROFILE).exists():
             write_stored(self.folder / PROFILE, self._contents)
 
-    def add_calibration(self, calibration: Calibration) -> None:
-        """One that was refused or cut short enters the history, and replaces nothing."""
-        if calibration.wiring:
-            updated = self._contents.model_copy(update={"calibration": calibration})
-            write_stored(self.folder / PROFILE, updated)
-            self._contents = updated
-        verdict = "usable" if calibration.usable else "forced" if calibration.wiring else "refused"
-        self._add_outcome("calibration", calibration, verdict)
-
-    def add_drift_check(self, check: DriftCheck) -> None:
-        self._add_outcome("drift_check", check, "unchanged" if check.passed else "changed")
+    def add_outcome(self, found: Calibration | DriftCheck) -> None:
+        """A calibration that was refused or cut short enters the history, and replaces nothing."""
+        if isinstance(found, DriftCheck):
+            kind, verdict = "drift_check", "unchanged" if found.passed else "changed"
+        else:
+            kind = "calibration"
+            verdict = "usable" if found.usable else "forced" if found.wiring else "refused"
+            if found.wiring:
+                updated = self._contents.model_copy(update={"calibration": found})
+                write_stored(self.folder / PROFILE, updated)
+                self._contents = updated
+        if found.stop_reason != "completed":
+            text = f"cut short: {found.stop_detail}"
+        else:
+            text = ": ".join(filter(None, [verdict, "; ".join(found.reasons)]))
+        self._add(kind=kind, text=text, minutes=found.minutes, record=found.record)
 
     def add_session(
         self, directory: Path, minutes: float, summary: Mapping[str, Any], text: str = ""
@@ -197,13 +202,6 @@ class Profile:
             "minutes_in_all": round(total_s / 60, 2),
             "charge_nc": charge_nc,
         }
-
-    def _add_outcome(self, kind: str, outcome: Calibration | DriftCheck, verdict: str) -> None:
-        if outcome.stop_reason != "completed":
-            text = f"cut short: {outcome.stop_detail}"
-        else:
-            text = ": ".join(filter(None, [verdict, "; ".join(outcome.reasons)]))
-        self._add(kind=kind, text=text, minutes=outcome.minutes, record=outcome.record)
 
     def _add(self, **fields: Any) -> None:
         self.register()

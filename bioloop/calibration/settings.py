@@ -76,6 +76,11 @@ def whole_steps(device: Capabilities, low_ua: float, high_ua: float) -> tuple[in
     return max(fewest, most) if device.armed_sites else fewest, most
 
 
+def nc_per_minute(amplitude_ua: float, phase_us: int, slot_us: int) -> float:
+    """On an electrode that has that pulse in every slot."""
+    return amplitude_ua * phase_us / 1000 * 60e6 / slot_us
+
+
 @dataclass(frozen=True)
 class Stimulus:
     """The settings after the device's rounding, within the array's limits."""

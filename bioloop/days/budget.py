@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bioloop.days.plan import Step
+from bioloop.days.plan import Step, naming
 from bioloop.device.ledger import SESSION_GAP_US
 from bioloop.errors import InputError
 from bioloop.record.dose import DAY_S, Dose, DoseLedger
@@ -13,6 +13,7 @@ from bioloop.rig.limits import Limits
 # The earliest start is looked for in steps of this.
 _SEARCH_S = 300
 _ROUNDING = 1e-6
+_SESSION_GAP_MINUTES = SESSION_GAP_US / 60e6
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Cost:
 def require_short_sessions(costs: Sequence[Cost], behind_agent: bool) -> None:
     """A device agent takes steps for one session unless a long rest parts them."""
     joined: list[Cost] = []
-    gap_minutes, enough = 0.0, SESSION_GAP_US / 60e6
+    gap_minutes, enough = 0.0, _SESSION_GAP_MINUTES
     for cost in costs:
         if not cost.culture_minutes:
             gap_minutes += cost.rest_minutes
@@ -61,18 +62,31 @@ def require_short_sessions(costs: Sequence[Cost], behind_agent: bool) -> None:
                 )
 
 
+def require_room_at_start(costs: Sequence[Cost], ledger: DoseLedger) -> None:
+    """The steps before the first long rest join a session that the device still has open."""
+    gap_minutes = minutes = charge_nc = 0.0
+    for cost in costs:
+        gap_minutes = 0 if cost.culture_minutes else gap_minutes + cost.rest_minutes
+        if gap_minutes > _SESSION_GAP_MINUTES:
+            return
+        minutes, charge_nc = minutes + cost.minutes, charge_nc + cost.charge_nc
+        if cost.culture_minutes:
+            with naming(f"up to {cost.step}"):
+                ledger.require_room(minutes, charge_nc, cost.limits)
+
+
 def wait_s(costs: Sequence[Cost], ledger: DoseLedger) -> float:
     """How long until the steps fit the daily limit. Raises `InputError` if they never will."""
-    if never := _first_excess(costs, [], 0):
+    if never := _first_excess(costs, [], 0, ledger.margin_s):
         raise InputError(f"the plan cannot fit in a day: {never}. Shorten it")
     now_s = ledger.now_s()
     recent = [
-        (dose.start_s - now_s, dose.end_s - now_s)
-        for dose in ledger.doses.values()
-        if dose.end_s > now_s - DAY_S
+        (start_s - now_s, end_s - now_s)
+        for start_s, end_s in ledger.spans_s()
+        if end_s > now_s - DAY_S
     ]
     delay_s = 0
-    while _first_excess(costs, recent, delay_s):
+    while _first_excess(costs, recent, delay_s, ledger.margin_s):
         delay_s += _SEARCH_S
     return delay_s
 
@@ -82,13 +96,13 @@ def why_not_now(costs: Sequence[Cost], ledger: DoseLedger, delay_s: float) -> st
     return (
         f"the plan needs up to {sum(cost.culture_minutes for cost in costs):.1f} minutes, and "
         f"culture {ledger.culture_id!r} has had {ledger.minutes_used():.1f} of its {limit:g} in "
-        "the last 24 hours. Shorten the plan, or start it from "
+        f"the last 24 hours{ledger.used_elsewhere()}. Shorten the plan, or start it from "
         + time.strftime("%a %H:%M", time.localtime(time.time() + delay_s + 60))
     )
 
 
 def _first_excess(
-    costs: Sequence[Cost], earlier_s: list[tuple[float, float]], delay_s: float
+    costs: Sequence[Cost], earlier_s: list[tuple[float, float]], delay_s: float, margin_s: float
 ) -> str | None:
     """The ledger is asked as each step will ask it: by then, older doses have left its 24 hours."""
     ledger = DoseLedger(None)
@@ -98,13 +112,14 @@ def _first_excess(
     ledger.skip(delay_s)
     for cost in costs:
         if cost.culture_minutes:
-            total, limit = ledger.minutes_used() + cost.culture_minutes, cost.limits.daily_minutes
+            minutes = cost.culture_minutes + margin_s / 60
+            total, limit = ledger.minutes_used() + minutes, cost.limits.daily_minutes
             if total > limit + _ROUNDING:
                 return (
                     f"{cost.step} would bring the culture to {total:.1f} minutes in 24 hours; "
                     f"allowed: {limit:g} (limits.daily_minutes)"
                 )
             now_s = ledger.now_s()
-            ledger.write(Dose("", now_s, now_s + 60 * cost.culture_minutes, settled=True))
+            ledger.write(Dose("", now_s, now_s + 60 * minutes, settled=True))
         ledger.skip(60 * (cost.culture_minutes + cost.rest_minutes))
     return None

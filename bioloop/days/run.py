@@ -94,8 +94,10 @@ class Day:
         self._notes: list[str] = []
         self._resumed = bool(sitting.progress.steps)
         self._stand_in = self._stand_in_calibration(real) if usual_home else None
+        ledger = DoseLedger(sitting.culture)
         with sitting.opened_array() as array:
             self._require_right_dish(array)
+            ledger.count_in(array)
             vetting = Vetting(sitting, array, attended)
             if self._stand_in:
                 vetting.suppose_calibrated(self._stand_in)
@@ -104,11 +106,11 @@ class Day:
         self._limit = min(
             each.daily_minutes for each in [array.limits, *(c.limits for c in self._costs)]
         )
-        ledger = DoseLedger(sitting.culture)
         self._used_before = ledger.minutes_used()
         behind_agent = not all(map(place.is_simulator, (plan.array, sitting.array)))
         with naming(plan.path):
             budget.require_short_sessions(self._costs, behind_agent)
+            budget.require_room_at_start(self._costs, ledger)
             self._wait_s = budget.wait_s(self._costs, ledger)
             if self._wait_s and not sitting.fast:
                 raise InputError(budget.why_not_now(self._costs, ledger, self._wait_s))

@@ -145,7 +145,7 @@ class _Bridge:
         say: Callable[[str], None],
     ) -> None:
         self._array, self._ports, self._settings = array, ports, settings
-        self._say = say
+        self._say, self._rounded = say, array.info.capabilities.rounded
         self.summary = BridgeSummary(array.info.simulated)
         self._grid = _grid_for(array, settings)
         self._binner = Binner(self._grid, READOUT, array.info.geometry.count)
@@ -213,7 +213,7 @@ class _Bridge:
         if frequency_hz == 0 or amplitude_ua == 0:
             return 0.0
         pulse = biphasic(0, electrode, amplitude_ua, PHASE_US, Purpose.SENSORY)
-        if refusal := self._array.gate.check_pulse(self._array.info.capabilities.rounded(pulse)):
+        if refusal := self._array.gate.check_pulse(self._rounded(pulse)):
             raise InputError(f"electrode {electrode}: {refusal}")
         return frequency_hz
 

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import bioloop
+from bioloop.device.dose_files import Span
 from bioloop.device.ledger import SESSION_GAP_US, Ledger, append
 from bioloop.rig.array import DAY_US, Array
 from bioloop.rig.clock import Interrupted, never
@@ -60,12 +61,19 @@ class LedgeredGate(Gate):
 
 class GuardedArray(Array):
     def __init__(
-        self, driver: Driver, limits: Limits, folder: Path, ledger_path: Path | None
+        self,
+        driver: Driver,
+        limits: Limits,
+        folder: Path,
+        ledger_path: Path | None,
+        elsewhere: Sequence[Span] = (),
     ) -> None:
+        """`elsewhere` is stimulation that other ledgers hold, in Unix time."""
         super().__init__(driver, limits)
         now_us = driver.now_us()
         self._to_unix_s = time.time() - now_us / 1e6
-        self.ledger = Ledger(self.limits, now_us, ledger_path)
+        self.ledger = Ledger(self.limits, now_us, ledger_path, driver.info.name)
+        self.ledger.count_in(driver.info.stimulated_us or (), elsewhere)
         self.gate = LedgeredGate(self.limits, self.info.geometry, self.ledger)
         folder.mkdir(parents=True, exist_ok=True)
         self.log_path = folder / "pulses.csv"
@@ -79,12 +87,18 @@ class GuardedArray(Array):
 
     @property
     def info(self) -> ArrayInfo:
-        """With the limits that the agent enforces, which are what hosts are told."""
+        """With the limits that the agent enforces and what is used of them: hosts are told both."""
         info = replace(self.driver.info, limits=self.limits)
-        if info.virtual_time:  # The host may skip past the session's end.
+        if info.virtual_time:  # The host may skip past the session's end, and the day's.
             return info
-        began_us = self.ledger.session_began_us(self.now_us() + FIRST_PULSE_AFTER_US)
-        return replace(info, session_began_us=began_us)
+        ledger, now_us = self.ledger, self.now_us()
+        began_us = ledger.session_began_us(now_us + FIRST_PULSE_AFTER_US)
+        return replace(
+            info,
+            session_began_us=began_us,
+            session_nc=0.0 if began_us is None else ledger.session_nc(self.gate),
+            stimulated_us=tuple(ledger.spans_us(now_us)),
+        )
 
     def receive(self, interrupted: Interrupted = never) -> Reply | None:
         reply = super().receive(interrupted)

@@ -1,19 +1,18 @@
 """The agent's own account of stimulation, which outlasts hosts and, on disk, the agent."""
 
-import json
 import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from time import time_ns
 
-from bioloop.errors import InputError
+from bioloop.device.dose_files import Bout, Span, beyond, length_us, read_bouts, shifted
 from bioloop.rig.array import DAY_US
 from bioloop.rig.gate import MINUTE_US, Gate
 from bioloop.rig.limits import Limits
-from bioloop.storage import Claim, require_version, write_atomically
+from bioloop.storage import Claim, write_atomically
 
-VERSION = 1
 # Pulses closer together than this are one bout, and the time between them counts.
 BOUT_GAP_US = 10_000_000
 # A bout counts until this long after its last pulse, so that lone pulses are not free.
@@ -23,38 +22,37 @@ SESSION_GAP_US = 10 * MINUTE_US
 # How far ahead of delivery the file is kept.
 AHEAD_US = 10_000_000
 _NOTHING = 1e-9
-_TIMES = ("start_unix_us", "end_unix_us", "session_start_unix_us")
-
-
-@dataclass
-class Bout:
-    """On the array's clock; in the file, Unix time."""
-
-    start_us: int
-    end_us: int
-    session_start_us: int
-    session_nc: float
-    """The session's dose on its most stimulated electrode, by `end_us`."""
 
 
 class Ledger:
     """`path` is None for a simulated culture, which ends with the agent."""
 
-    def __init__(self, limits: Limits, now_us: int, path: Path | None) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, now_us: int, path: Path | None, array: str = "") -> None:
+        self._limits, self._array = limits, array
         self._to_unix_us = time_ns() // 1000 - now_us
         self._bouts: list[Bout] = []
+        self._elsewhere: list[Span] = []
         self._current: Bout | None = None
         self._carried_nc = 0.0
         self._written_until_us = self._counted_until_us = self._earlier_us = 0
         self.descriptor: int | None = None
         if path:
             self._claim = Claim(path.with_suffix(".lock"), f"the dose ledger {path}")
-            self._bouts = self._load(path, now_us)
+            stored = [bout.shifted(-self._to_unix_us) for bout in read_bouts(path)]
+            self._bouts = [bout for bout in stored if bout.end_us > now_us - DAY_US]
             write_atomically(path, b"".join(map(self._line, self._bouts)))
             self.descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         # The file does not say when within its last minute each pulse fell.
         self.held_until_us = self._bouts[-1].end_us + MINUTE_US if self._bouts else -math.inf
+
+    def count_in(self, spans: Sequence[Span], unix_spans: Sequence[Span]) -> None:
+        """Before the first pulse: what other ledgers hold takes from the day, too."""
+        others = [*spans, *shifted(unix_spans, -self._to_unix_us)]
+        self._elsewhere = beyond(others, self._spans(self._bouts))
+
+    def spans_us(self, now_us: int) -> list[Span]:
+        """What counts toward the daily limit, in order."""
+        return sorted(span for span in self._spans(self._bouts) if span[1] > now_us - DAY_US)
 
     def minutes_used(self, now_us: int) -> float:
         """In the last 24 hours."""
@@ -64,6 +62,12 @@ class Ledger:
         """The start of the session that a pulse at this time would join, if there is one."""
         joins = self._bouts and time_us - self._bouts[-1].end_us <= SESSION_GAP_US
         return self._bouts[-1].session_start_us if joins else None
+
+    def session_nc(self, gate: Gate) -> float:
+        """The latest session's dose on its most stimulated electrode."""
+        if self._current is None and self._bouts:
+            return self._bouts[-1].session_nc
+        return self._carried_nc + max(gate.dose_nc().values(), default=0.0)
 
     def limits_for_new_gate(self, time_us: int) -> Limits | None:
         """What is left of the session that a pulse at this time joins. None if the gate stays."""
@@ -95,14 +99,14 @@ class Ledger:
         if bout is None:
             self._settle(gate)
             began_us = self.session_began_us(first_us)
-            bout = Bout(first_us, 0, first_us if began_us is None else began_us, 0.0)
+            bout = Bout(first_us, 0, first_us if began_us is None else began_us, 0.0, self._array)
             self._bouts = [old for old in self._bouts if old.end_us > first_us - DAY_US] + [bout]
             self._current, self._written_until_us = bout, first_us
             self._count_earlier_bouts(first_us)
         bout.end_us = last_us + BOUT_TAIL_US
         if bout.end_us + AHEAD_US // 2 > self._written_until_us:
             self._written_until_us = bout.end_us + AHEAD_US
-            most_nc = self._session_nc(gate) + self._limits.dose_per_minute_nc
+            most_nc = self.session_nc(gate) + self._limits.dose_per_minute_nc
             self._append(replace(bout, end_us=self._written_until_us, session_nc=most_nc))
 
     def close(self, gate: Gate) -> None:
@@ -126,46 +130,23 @@ class Ledger:
         bout = self._current
         return bout if bout and time_us - bout.end_us < BOUT_GAP_US - BOUT_TAIL_US else None
 
-    @staticmethod
-    def _used_us(bouts: list[Bout], now_us: int) -> int:
-        return sum(max(0, bout.end_us - max(bout.start_us, now_us - DAY_US)) for bout in bouts)
+    def _spans(self, bouts: list[Bout]) -> list[Span]:
+        return self._elsewhere + [(bout.start_us, bout.end_us) for bout in bouts]
 
-    def _session_nc(self, gate: Gate) -> float:
-        return self._carried_nc + max(gate.dose_nc().values(), default=0.0)
+    def _used_us(self, bouts: list[Bout], now_us: int) -> int:
+        return length_us(self._spans(bouts), now_us - DAY_US)
 
     def _settle(self, gate: Gate) -> None:
         """Replace what was written ahead with what was used."""
         if self._current:
-            self._append(replace(self._current, session_nc=self._session_nc(gate)))
+            self._append(replace(self._current, session_nc=self.session_nc(gate)))
 
     def _append(self, bout: Bout) -> None:
         if self.descriptor is not None:
             append(self.descriptor, self._line(bout))
 
     def _line(self, bout: Bout) -> bytes:
-        times_us = bout.start_us, bout.end_us, bout.session_start_us
-        entry = dict(zip(_TIMES, (time + self._to_unix_us for time in times_us), strict=True))
-        line = json.dumps({"version": VERSION, **entry, "session_nc": bout.session_nc})
-        return f"{line}\n".encode()
-
-    def _load(self, path: Path, now_us: int) -> list[Bout]:
-        # A bout's last line is the one that counts. What follows the last newline was torn.
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        bouts = {}
-        for line in lines:
-            try:
-                entry = json.loads(line)
-                version = entry["version"]
-                if version == VERSION:
-                    start_us, end_us, began_us = (int(entry[k]) - self._to_unix_us for k in _TIMES)
-                    bouts[start_us] = Bout(start_us, end_us, began_us, float(entry["session_nc"]))
-            except (ValueError, LookupError, TypeError, OverflowError):
-                raise InputError(
-                    f"the dose ledger {path} is damaged; remove it only after the culture has "
-                    "rested for 24 hours"
-                ) from None
-            require_version(version, VERSION, path)
-        return [bout for bout in bouts.values() if bout.end_us > now_us - DAY_US]
+        return bout.shifted(self._to_unix_us).packed()
 
 
 def append(descriptor: int, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """Runs the agent: what `bioloop serve` and `python -m bioloop.device` both do."""
 
 import gc
-import hashlib
 import json
 import os
 import sys
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 from bioloop import overrides
 from bioloop.arrays.registry import DriverRequest, open_driver
 from bioloop.device.agent import Agent
+from bioloop.device.dose_files import Span, named_ledger, spans_at_home, unnamed_ledger
 from bioloop.device.guarded import GuardedArray
 from bioloop.errors import InputError
 from bioloop.protocol.link import Link
@@ -22,7 +22,7 @@ from bioloop.protocol.zeromq import DeviceLink, Endpoint, keys_for
 from bioloop.rig.driver import ArrayInfo
 from bioloop.rig.limits import Limits
 from bioloop.running import Stoppable, StopRequest
-from bioloop.storage import culture_folder, home
+from bioloop.storage import home
 
 T = TypeVar("T")
 
@@ -78,14 +78,12 @@ def _open_link(options: ServeOptions, scheme: str) -> Link:
     return open_pty(baud) if scheme == "pty" else open_serial(options.listen, baud)
 
 
-def _ledger_path(info: ArrayInfo, culture: str | None) -> Path | None:
-    """A live array with no culture named is taken to hold the same one as before."""
+def _ledgers(info: ArrayInfo, culture: str | None) -> tuple[Path | None, list[Span]]:
+    """The agent's own, and what the others under this BIOLOOP_HOME hold."""
     if info.virtual_time or (info.simulated and culture is None):
-        return None
-    if culture is not None:
-        return home() / "agent" / "dose" / f"{culture_folder(culture).name}.jsonl"
-    digest = hashlib.sha256(info.name.encode()).hexdigest()[:10]
-    return home() / "agent" / "dose" / f"array-{digest}.jsonl"
+        return None, []
+    own = unnamed_ledger(info.name) if culture is None else named_ledger(culture)
+    return own, spans_at_home(culture, info.name)
 
 
 def _open_array(
@@ -97,7 +95,7 @@ def _open_array(
     folder = (options.out or home() / "agent") / f"{started}-{os.getpid()}"
     driver = open_driver(DriverRequest(options.array, options.fast, driver_options))
     try:
-        return GuardedArray(driver, limits, folder, _ledger_path(driver.info, options.culture))
+        return GuardedArray(driver, limits, folder, *_ledgers(driver.info, options.culture))
     except BaseException:
         driver.close()
         raise

@@ -13,6 +13,7 @@ from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import MAX_LEASE_US, Limits
 
 MAX_WELCOME_BYTES = 65_536
+MAX_SPANS = 1_000
 OPTIONAL = ("latency_us", "timing_us", "min_current_ua", "sites", "armed_sites")
 """Capabilities that a device need not mention."""
 
@@ -25,7 +26,16 @@ def pack_welcome(info: ArrayInfo) -> bytes:
         if not described["capabilities"][key]:
             del described["capabilities"][key]
     if info.session_began_us is None:
-        del described["session_began_us"]
+        del described["session_began_us"], described["session_nc"]
+    if info.stimulated_us is None:
+        del described["stimulated_us"]
+    elif excess := info.stimulated_us[:-MAX_SPANS]:
+        # Joined into one, they count as much, and leave the 24 hours no sooner.
+        length_us, end_us = sum(end - start for start, end in excess), excess[-1][1]
+        described["stimulated_us"] = [
+            (end_us - length_us, end_us),
+            *info.stimulated_us[-MAX_SPANS:],
+        ]
     return bytes(msgpack.packb(described))
 
 
@@ -44,6 +54,8 @@ def unpack_welcome(body: bytes) -> ArrayInfo:
             _capabilities(described["capabilities"], geometry),
             _limits(described["limits"]),
             None if began_us is None else _typed(began_us, int),
+            _number(described.get("session_nc", 0)),
+            _spans(described.get("stimulated_us")),
         )
     except (ValueError, TypeError, LookupError) as error:
         raise BadFrame(f"the handshake is malformed ({error!r:.200})") from None
@@ -59,6 +71,15 @@ def _number(value: object) -> float:
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise TypeError("expected a finite number")
     return float(value)
+
+
+def _spans(listed: object) -> tuple[tuple[int, int], ...] | None:
+    if listed is None:
+        return None
+    spans = tuple((_typed(start, int), _typed(end, int)) for start, end in _typed(listed, list))
+    if any(start > end for start, end in spans):
+        raise ValueError("a span ends before it starts")
+    return spans
 
 
 def _geometry(described: dict[str, Any]) -> Geometry:

@@ -85,6 +85,10 @@ class ArrayInfo:
     """The device's own. A host may be stricter, never looser."""
     session_began_us: int | None = None
     """Set if the device counts earlier pulses, from this time on, toward the session's limits."""
+    session_nc: float = 0.0
+    """What those pulses gave the most stimulated electrode."""
+    stimulated_us: tuple[tuple[int, int], ...] | None = None
+    """The starts and ends of what the device counts toward the daily limit, if it keeps count."""
 
 
 class Driver(ABC):

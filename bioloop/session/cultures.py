@@ -14,7 +14,7 @@ from bioloop.calibration.prober import Progress
 from bioloop.calibration.profile import Profile, write_stored
 from bioloop.calibration.report import write_report
 from bioloop.calibration.results import Calibration, DriftCheck
-from bioloop.calibration.settings import CalibrationSettings
+from bioloop.calibration.settings import CalibrationSettings, nc_per_minute
 from bioloop.errors import InputError
 from bioloop.record.dose import DAY_S, DoseLedger
 from bioloop.record.manifest import check_unused, new_directory
@@ -53,7 +53,12 @@ class Dish:
         """Whether it is simulated in this process, and so can run on either clock."""
         return self._simulation is not None
 
-    def allow(self, minutes: float) -> None:
+    def require_room(self, minutes: float, charge_nc: float) -> None:
+        """Refuse what would not fit into a session that the device still has open."""
+        given_nc = max(self.array.gate.dose_nc().values(), default=0)
+        self.ledger.require_room(minutes, given_nc + charge_nc, self.array.limits)
+
+    def allow(self, minutes: float, charge_nc: float = 0) -> None:
         """Call before stimulating. In virtual time, a culture that has had its day rests one."""
         limits = self.array.limits
         tired = self.ledger.minutes_left(limits) < minutes <= limits.daily_minutes
@@ -61,6 +66,7 @@ class Dish:
             self.array.rest()
             self.ledger.skip(DAY_S)
         self.ledger.require(minutes, limits)
+        self.require_room(minutes, charge_nc)
         if self.profile and not self._allowed:
             self._allowed = True
             self.profile.register()
@@ -87,15 +93,15 @@ class Dish:
     ) -> Calibration:
         """Calibrate, and keep the result and its report in the record and the profile."""
         settings = settings or CalibrationSettings()
-        procedure.require_possible(self.array, settings)
-        self.allow(procedure.planned_minutes(settings))
+        pulses = procedure.require_possible(self.array, settings)
+        minutes = procedure.planned_minutes(settings)
+        most_nc = nc_per_minute(pulses.levels_ua[-1], pulses.phase_us, pulses.slot_us)
+        self.allow(minutes, minutes * most_nc)
         directory = new_directory("calibration", out)
         found = procedure.calibrate(
             self.array, self.ledger, directory, settings, seed, progress, self.lead_ms
         )
-        if self.profile:
-            self.profile.add_calibration(found)
-        write_stored(directory / "calibration.json", found)
+        self._keep(found, "calibration.json")
         write_report(found)
         return found
 
@@ -106,16 +112,19 @@ class Dish:
         progress: Progress | None = None,
         out: Path | None = None,
     ) -> DriftCheck:
-        drift.require_checkable(self.array, calibration)
-        self.allow(drift.PLANNED_MINUTES)
+        wiring, minutes = drift.require_checkable(self.array, calibration), drift.PLANNED_MINUTES
+        self.allow(minutes, minutes * drift.probing_nc_per_minute(wiring))
         directory = new_directory("drift-check", out)
         found = drift.check_drift(
             self.array, self.ledger, directory, calibration, seed, progress, self.lead_ms
         )
-        if self.profile:
-            self.profile.add_drift_check(found)
-        write_stored(directory / "drift.json", found)
+        self._keep(found, "drift.json")
         return found
+
+    def _keep(self, found: Calibration | DriftCheck, name: str) -> None:
+        if self.profile:
+            self.profile.add_outcome(found)
+        write_stored(found.record / name, found)
 
     def save_to(self, directory: Path) -> None:
         """Keep a simulated culture that has no id beside its session, for `restore`."""
@@ -156,6 +165,7 @@ def take_up(
             simulation = _as_it_was_left(simulation, culture_id, options or {})
             array = _on_new_clock(simulation, array, fast)
         dish = Dish(array, culture_id, simulation)
+        dish.ledger.count_in(array)
         if not array.info.simulated:
             _confirm_live(dish, yes)
         undo.callback(dish.save)
@@ -204,7 +214,8 @@ def _confirm_live(dish: Dish, yes: bool | Confirm) -> None:
     known = "" if dish.profile.history() else "new "
     question = (
         f"Stimulate the {known}living culture {dish.profile.culture_id!r} on array {name}? "
-        f"It has had {dish.ledger.minutes_used():.1f} minutes in the last 24 hours."
+        f"It has had {dish.ledger.minutes_used():.1f} minutes in the last 24 hours"
+        f"{dish.ledger.used_elsewhere()}."
     )
     if not (callable(yes) or yes):
         raise InputError(f"array {name} is live; confirm with --yes that it may stimulate")

@@ -20,7 +20,13 @@ from bioloop.rig.stop import Stop
 from bioloop.rig.wiring import Wiring
 from bioloop.session.cultures import Dish
 from bioloop.session.observer import Observer
-from bioloop.session.plan import Plan, calibration_settings, make_plan, nominal_wiring
+from bioloop.session.plan import (
+    Plan,
+    calibration_settings,
+    heaviest_nc_per_minute,
+    make_plan,
+    nominal_wiring,
+)
 from bioloop.session.request import Request
 
 # The twin is refitted with this many of the latest sessions since the calibration.
@@ -99,18 +105,19 @@ def checked_plan(
             f"{shortest_blank_us / 1000:g}, where this culture's artifacts end"
         )
     if not info.virtual_time:
-        _require_time(dish, settings.minutes, 0)
+        _require_allowance(dish, request, plan)
     return plan
 
 
-def _require_time(dish: Dish, minutes: float, check_minutes: float) -> None:
-    limits, began_us = dish.array.limits, dish.array.info.session_began_us
+def _require_allowance(
+    dish: Dish, request: Request, plan: Plan, checked: Wiring | None = None
+) -> None:
+    """`checked` is the wiring of a drift check that comes first."""
+    limits, minutes = dish.array.limits, request.settings.minutes
+    check_minutes = drift.PLANNED_MINUTES if checked else 0
     # On a device, the session's clock runs from the check's first pulse, on through pretraining.
     before = check_minutes + PREPARATION_MINUTES if check_minutes and not dish.in_process else 0
     less = f", less {before:.1f} for the drift check and pretraining" if before else ""
-    if began_us is not None:
-        before = (dish.array.now_us() - began_us) / 60e6 + check_minutes + PREPARATION_MINUTES
-        less = f", less {before:.1f}: the device joins this run to the pulses that it gave lately"
     if minutes + before > limits.session_minutes:
         raise InputError(
             f"minutes is {minutes:g}; allowed in real time: up to "
@@ -118,6 +125,9 @@ def _require_time(dish: Dish, minutes: float, check_minutes: float) -> None:
             f"(limits.session_minutes{less})"
         )
     dish.ledger.require(minutes, limits, after_minutes=check_minutes)
+    charge_nc = minutes * heaviest_nc_per_minute(request.settings, plan.wiring)
+    charge_nc += check_minutes * drift.probing_nc_per_minute(checked) if checked else 0
+    dish.require_room(minutes + check_minutes + PREPARATION_MINUTES, charge_nc)
 
 
 def _is_gentler(played: Wiring, calibrated: Wiring) -> bool:
@@ -215,7 +225,7 @@ def _checked_for_drift(
         baseline, minutes = _listen(dish, observer)
         return replace(footing, baseline=baseline, minutes=minutes)
     if not dish.array.info.virtual_time:
-        _require_time(dish, request.settings.minutes, drift.PLANNED_MINUTES)
+        _require_allowance(dish, request, footing.plan, calibration.wiring)
     with dish.in_virtual_time():
         check = dish.check_drift(calibration, seed, observer.calibrating)
     check.raise_if_cut_short()

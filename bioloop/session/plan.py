@@ -192,6 +192,12 @@ def heaviest_doses(settings: SessionSettings, wiring: Wiring) -> list[tuple[str,
     return doses
 
 
+def heaviest_nc_per_minute(settings: SessionSettings, wiring: Wiring) -> float:
+    """On any one electrode."""
+    doses = heaviest_doses(settings, wiring)
+    return max(amplitude_ua * wiring.phase_us / 1000 * pulses for _, amplitude_ua, pulses in doses)
+
+
 def _pulses_a_minute(rate_hz: float, length_ms: float) -> float:
     """Of a train that answers every event. However short it is, it has its first pulse."""
     trains = min(MAX_EVENTS_PER_MINUTE, 60_000 / length_ms) if length_ms else 0

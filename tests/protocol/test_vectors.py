@@ -54,9 +54,9 @@ def check_body(kind, fields, body):
             assert messages.unpack_bin(body, 260) == (ack, SlotGrid(**fields), readout)
         case Kind.WELCOME:
             fields["capabilities"] = asdict(Capabilities(**fields["capabilities"]))
-            assert json.dumps(asdict(unpack_welcome(body))) == json.dumps(
-                fields | {"session_began_us": None}
-            )
+            left_out = {"session_began_us": None, "session_nc": 0.0, "stimulated_us": None}
+            described = fields | {key: fields.get(key, value) for key, value in left_out.items()}
+            assert json.dumps(asdict(unpack_welcome(body))) == json.dumps(described)
             assert pack_welcome(unpack_welcome(body)) == body
         case Kind.REPORT:
             times_us, electrodes = fields.pop("spike_times_us"), fields.pop("spike_electrodes")

@@ -5,61 +5,34 @@ import signal
 from dataclasses import replace
 
 import pytest
-from sessions import BRIEF, column, plug_in
+from live_rig import plug_in_rig
+from sessions import BRIEF, column
 
 import bioloop
-from bioloop.arrays.in_process import InProcessDriver
-from bioloop.arrays.simulated import simulated_driver
-from bioloop.culture.model import Culture
 from bioloop.overrides import merge
 from bioloop.record.dose import Dose, DoseLedger
 from bioloop.record.recorder import Recorder
 from bioloop.session import arrays
 
 
-class Opaque:
-    """As a real dish does, it hides what it is made of."""
-
-    def __init__(self, seed):
-        self.culture = Culture("mature", seed)
-        self.advance = self.culture.advance
-
-    @property
-    def now_us(self):
-        return self.culture.now_us
-
-
 @pytest.fixture
 def rig(monkeypatch):
-    """Its clock jumps ahead, so that minutes pass quickly. `rig.pulses` is all it delivered."""
-    dishes, pulses = {"a": Opaque(1), "b": Opaque(2)}, []
-
-    class Live(InProcessDriver):
-        def send(self, command):
-            pulses.extend(command.pulses)
-            super().send(command)
-
-    def open_driver(request):
-        dish = dishes[request.spec]
-        driver = Live(simulated_driver(dish.culture, fast=True).info, dish)
-        driver.info = replace(driver.info, simulated=False, virtual_time=False)
-        return driver
-
-    plug_in(monkeypatch, open_driver)
-    assert bioloop.calibrate("a", "A", yes=True, settings=merge({}, BRIEF)).usable
+    """All that is delivered after the calibration."""
+    pulses = plug_in_rig(monkeypatch).pulses
+    assert bioloop.calibrate("rig", "A", yes=True, settings=merge({}, BRIEF)).usable
     pulses.clear()
     return pulses
 
 
 def play(settings=None, **options):
-    usual = {"array": "a", "culture": "A", "yes": True, "minutes": 0.1, "frozen": True, "seed": 1}
+    usual = {"array": "rig", "culture": "A", "yes": True, "minutes": 0.1, "frozen": True, "seed": 1}
     return bioloop.run(settings={"pretrain.method": "off"} | (settings or {}), **usual | options)
 
 
 def test_every_refusal_comes_before_the_first_pulse(rig, tmp_path):
     earlier = play()
     assert (earlier.completed, earlier.simulated) == (True, False)
-    bioloop.calibrate("b", "B", yes=True, settings=merge({}, BRIEF))
+    bioloop.calibrate("other", "B", yes=True, settings=merge({}, BRIEF))
     rig.clear()
     (tmp_path / "file").touch()
     ledger = DoseLedger("A")
@@ -71,9 +44,9 @@ def test_every_refusal_comes_before_the_first_pulse(rig, tmp_path):
         "bioloop calibrate": {"culture": "new"},
         "artifacts end": {"settings": {"stimulation.blank_ms": 1}},
         "cannot record": {"out": tmp_path / "file" / "session"},
-        "daily limit": {"minutes": ledger.minutes_left(bioloop.open_array("a").limits) - 0.1},
+        "daily limit": {"minutes": ledger.minutes_left(bioloop.open_array("rig").limits) - 0.1},
         "less 2.5 for the drift check": {"minutes": 3, "settings": {"limits.session_minutes": 3}},
-        "another calibration": {"array": "b", "culture": "B", "resume": earlier.directory},
+        "another calibration": {"array": "other", "culture": "B", "resume": earlier.directory},
         "does not fit": {"resume": earlier.directory, "settings": {"ppo.hidden_size": 64}},
     }.items():
         with pytest.raises(bioloop.InputError, match=message):
@@ -81,17 +54,27 @@ def test_every_refusal_comes_before_the_first_pulse(rig, tmp_path):
         assert not rig, message
 
 
-def test_a_session_that_the_device_still_has_open_counts_against_the_next(rig, monkeypatch):
+@pytest.mark.parametrize(
+    ("minutes", "message"),
+    [
+        (6, r"8\.0 minutes, prep.* 7\.0 are left"),
+        (1.2, r"nC on an electrode, and 1,000\.0 are left"),
+    ],
+)
+def test_a_session_that_the_device_still_has_open_counts_against_the_next(
+    rig, monkeypatch, minutes, message
+):
     open_driver = arrays.open_driver
 
     def open_after_a_session(request):
         driver = open_driver(request)
-        driver.info = replace(driver.info, session_began_us=driver.now_us() - 480_000_000)
+        began_us = driver.now_us() - 480_000_000
+        driver.info = replace(driver.info, session_began_us=began_us, session_nc=69_000)
         return driver
 
     monkeypatch.setattr(arrays, "open_driver", open_after_a_session)
-    with pytest.raises(bioloop.InputError, match=r"up to 5 .* less 10\.0: the device joins"):
-        play({"limits.session_minutes": 15}, minutes=6)
+    with pytest.raises(bioloop.InputError, match=f"{message}.*the device joins"):
+        play({"limits.session_minutes": 15}, minutes=minutes)
     assert not rig
 
 
@@ -125,5 +108,5 @@ def test_a_calibration_is_written_as_it_goes(rig, tmp_path, monkeypatch):
         close(recorder, ending)
 
     monkeypatch.setattr(Recorder, "close", closing)
-    bioloop.calibrate("a", "A", yes=True, settings=merge({}, BRIEF))
+    bioloop.calibrate("rig", "A", yes=True, settings=merge({}, BRIEF))
     assert on_disk[0] > 0
