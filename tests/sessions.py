@@ -1,7 +1,5 @@
 """Short sessions for tests."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
-
 import numpy as np
 
 import bioloop
@@ -24,15 +22,3 @@ def as_options(settings):
 
 def column(table, name):
     return np.array(table[name].to_pylist())
-
-
-def plug_in(monkeypatch, open_driver):
-    """For an array that says it is live, on a clock that jumps ahead and could outrun the disk."""
-
-    class Prompt(ThreadPoolExecutor):
-        def submit(self, *job):
-            wait([future := super().submit(*job)])
-            return future
-
-    monkeypatch.setattr("bioloop.loop.allowance.ThreadPoolExecutor", Prompt)
-    monkeypatch.setattr("bioloop.session.arrays.open_driver", open_driver)

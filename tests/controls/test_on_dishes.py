@@ -3,16 +3,13 @@
 import json
 import shutil
 import signal
-from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-from sessions import BRIEF, column, plug_in, quick_run
+from live_rig import plug_in_rig
+from sessions import BRIEF, column, quick_run
 from support import bioloop_json
 
 import bioloop
-from bioloop.arrays.in_process import InProcessDriver
-from bioloop.arrays.simulated import simulated_driver
 from bioloop.calibration.profile import Profile
 from bioloop.culture.model import Culture
 from bioloop.loop.console import Console, Order, attending
@@ -173,17 +170,7 @@ class CtrlC(Observer):
 
 
 def test_a_live_culture_needs_consent_and_time_and_keeps_what_ctrl_c_leaves(monkeypatch):
-    culture = Culture("mature", 1)
-
-    def open_driver(_request):
-        info = simulated_driver(culture, fast=True).info
-        driver = InProcessDriver(
-            info, SimpleNamespace(advance=culture.advance, now_us=culture.now_us)
-        )
-        driver.info = replace(info, simulated=False, virtual_time=False)
-        return driver
-
-    plug_in(monkeypatch, open_driver)
+    culture = plug_in_rig(monkeypatch).culture
     bioloop.calibrate("rig", "A", yes=True, settings=merge({}, BRIEF))
     live = {"array": "rig", "culture": "A", "yes": True, "fast": False}
     summary, _ = quick_run(0.1, base={"pretrain.method": "off"}, **live)

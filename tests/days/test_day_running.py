@@ -5,7 +5,8 @@ import signal
 from collections import Counter
 
 import pytest
-from day_plans import CALIBRATE, play, plug_in_rig, rest, write_plan
+from day_plans import CALIBRATE, play, rest, write_plan
+from live_rig import plug_in_rig
 from sessions import BRIEF
 
 import bioloop

@@ -4,7 +4,8 @@ import re
 import time
 
 import pytest
-from day_plans import CALIBRATE, play, plug_in_rig, rest, write_plan
+from day_plans import CALIBRATE, play, rest, write_plan
+from live_rig import plug_in_rig
 
 import bioloop
 from bioloop.record.dose import DAY_S, Dose, DoseLedger
