@@ -47,3 +47,10 @@ def watch_until(socket, reached, state=None):
         state |= json.loads(socket.recv(deadline_s - time.monotonic()))
         ask(socket, "drawn")
     return state
+
+
+def hear_until(link, reached):
+    deadline_s = time.monotonic() + PATIENCE_S
+    while not reached():
+        assert time.monotonic() < deadline_s
+        link.hear(0.1)

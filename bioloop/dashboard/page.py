@@ -3,8 +3,9 @@
 import math
 import os
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from bioloop.dashboard.frames import action_names, frame_of
@@ -18,6 +19,7 @@ from bioloop.session.observer import Observer
 FRAME_INTERVAL_S = 0.028
 # After this, a paused session in virtual time lets one tick pass.
 _LONGEST_HOLD_S = 0.1
+_MAX_REST_NOTES = 200
 
 
 class Page(Observer, Console):
@@ -34,6 +36,8 @@ class Page(Observer, Console):
         self._stage, self._done = "", 0.0
         self._named_actions = self._told_of_loss = False
         self._next_frame_s = 0.0
+        self._keep_note: Callable[[str], None] | None = None
+        self._rest_notes: deque[str] = deque(maxlen=_MAX_REST_NOTES)
 
     def __enter__(self) -> Self:
         self.link = Link(self._address)
@@ -57,6 +61,7 @@ class Page(Observer, Console):
             self.link.tell("stage", [stage, done])
         if not self._pacer:
             self.link.hear()
+            self._keep_notes()
             if self.link.stop_wanted:
                 raise Stop.by_operator()
 
@@ -75,6 +80,17 @@ class Page(Observer, Console):
         self._pacer, self._named_actions, self._next_frame_s = pacer, False, 0
         self.link.orders.extendleft(self._standing.values())
         self.link.tell("record", os.fsencode(pacer.recorder.directory.absolute()))
+
+    @contextmanager
+    def resting(self, keep_note: Callable[[str], None]) -> Iterator[None]:
+        self._keep_note = keep_note
+        self._rest_notes.clear()
+        self.link.tell("topics", {"rest_notes": []})
+        try:
+            yield
+        finally:
+            self._keep_note = None
+            self.link.tell("topics", {"rest_notes": None})
 
     def stop_wanted(self) -> bool:
         self.link.hear()
@@ -109,3 +125,13 @@ class Page(Observer, Console):
     def end(self, stop_reason: str, stop_detail: str) -> None:
         self._pacer = None
         self.link.tell("ended", [stop_reason, stop_detail])
+
+    def _keep_notes(self) -> None:
+        """Outside a rest, a note waits for the next record."""
+        if not self._keep_note:
+            return
+        for order in [order for order in self.link.orders if order[0] == "note"]:
+            self.link.orders.remove(order)
+            self._keep_note(order[1])
+            self._rest_notes.append(order[1])
+            self.link.tell("topics", {"rest_notes": list(self._rest_notes)})

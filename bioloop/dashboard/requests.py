@@ -9,6 +9,8 @@ from bioloop.games.guest import PHYSICS
 from bioloop.settings import Settings
 
 MAX_NOTE_CHARACTERS = 2000
+# NWB cannot hold a NUL, and a terminal obeys control characters.
+_PLAIN_AND_NOT_BLANK = r"^[\P{Cc}\t]*[^\s\p{Cc}][\P{Cc}\t]*$"
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -19,8 +21,7 @@ class Plain(Settings):
 
 class Note(Settings):
     kind: Literal["note"]
-    # NWB cannot hold a NUL, and a terminal obeys control characters.
-    detail: str = Field(max_length=MAX_NOTE_CHARACTERS, pattern=r"^[\P{Cc}\t]+$")
+    detail: str = Field(max_length=MAX_NOTE_CHARACTERS, pattern=_PLAIN_AND_NOT_BLANK)
 
 
 class Strength(Settings):

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import psutil
 import pytest
-from page_support import ANY_PORT, PATIENCE_S, result_of, serving
+from page_support import ANY_PORT, PATIENCE_S, hear_until, result_of, serving
 from sessions import UNTRAINED, as_options, column
 from support import require
 
@@ -177,6 +177,23 @@ def scrub(browser, record):
         assert counts == record.ticks["counts"][tick].as_py()
         replay.send_signal(signal.SIGINT)
         assert result_of(replay)["matches"] and replay.returncode == 0
+
+
+def test_a_note_is_taken_in_a_rest_after_a_record_has_closed(browser):
+    kept = []
+    with bioloop.Page(ANY_PORT) as console, opened(browser, console.url) as page:
+        console.end("completed", "")
+        with console.resting(kept.append):
+            page.fill("#note", MARKUP)
+            page.click("#save")
+            hear_until(console.link, lambda: console.link.orders)
+            expect(page.locator("#note")).to_have_value(MARKUP)
+            console.preparing("Resting", 0.5)
+            expect(page.locator("#log .note span")).to_have_text(MARKUP)
+            expect(page.locator("#note")).to_have_value("")
+            expect(page.locator("#pause")).to_be_disabled()
+        expect(page.locator("#save")).to_be_disabled()
+        assert kept == [MARKUP] and not console.link.orders
 
 
 @pytest.mark.parametrize("hidden", [(200,), (60, 40, 20)])

@@ -12,7 +12,16 @@ from urllib.parse import urlsplit
 import gymnasium as gym
 import psutil
 import pytest
-from page_support import ANY_PORT, PATIENCE_S, ask, open_socket, result_of, serving, watch_until
+from page_support import (
+    ANY_PORT,
+    PATIENCE_S,
+    ask,
+    hear_until,
+    open_socket,
+    result_of,
+    serving,
+    watch_until,
+)
 from sessions import quick_run
 from support import ROOT, bioloop_cli
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -37,13 +46,6 @@ def fetch(url, path=None, **headers):
     with closing(http.client.HTTPConnection(address.netloc, timeout=PATIENCE_S)) as connection:
         connection.request("GET", path or address.path, headers=headers)
         return connection.getresponse()
-
-
-def hear_until(link, reached):
-    deadline_s = time.monotonic() + PATIENCE_S
-    while not reached():
-        assert time.monotonic() < deadline_s
-        link.hear(0.1)
 
 
 def test_it_is_on_loopback_and_every_path_needs_the_token(link):
@@ -75,6 +77,7 @@ def test_another_origin_is_refused_even_with_the_token(link, origin):
         '{"kind": "limits", "detail": {"amplitude_ua": 9}}',
         '{"kind": "physics", "detail": {"hit_reward": 5}}',
         '{"kind": "paddle", "detail": 7}',
+        '{"kind": "note", "detail": " "}',
         '{"kind": "note", "detail": "a\\u0000b"}',
         '{"kind": "note", "detail": "\\ud800"}',
         json.dumps({"kind": "note", "detail": "x" * 2001}),

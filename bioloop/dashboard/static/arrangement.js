@@ -1,6 +1,6 @@
 // Where each neuron of a diagram goes on a canvas of a given size.
 
-import { clamp, fit } from "./tools.js";
+import { clamp, fit, sum } from "./tools.js";
 
 const TOP_PX = 42;
 const BOTTOM_PX = 6;
@@ -12,12 +12,11 @@ export function arrange(columns, width, height) {
   const alone = columns.length <= 4;
   const wishes = columns.map((column) => wish(column, tall, width, alone));
   const gaps = columns.slice(0, -1).map(({ by }) => (by === "culture" ? 1.25 : 1));
-  const total = (values) => values.reduce((a, b) => a + b, 0);
   // The outputs keep their room, which their labels need.
   const [outputs] = wishes.splice(-1);
-  const squeeze = clamp((0.75 * width - outputs) / total(wishes), 0.2, 1);
+  const squeeze = clamp((0.75 * width - outputs) / sum(wishes), 0.2, 1);
   const widths = [...wishes.map((wished) => squeeze * wished), outputs];
-  const gap = (width - total(widths)) / total(gaps);
+  const gap = (width - sum(widths)) / sum(gaps);
   let left = 0;
   return columns.map((column, index) => {
     const box = { left, top: TOP_PX, width: widths[index], height: tall };
@@ -52,14 +51,11 @@ function pixels({ shape: [rows, columns], size }, room) {
 
 function circles({ kind, size, labels }, box) {
   const files = labels ? 1 : clamp(Math.round(Math.sqrt((size * box.width) / box.height)), 1, size);
-  const rows = Math.ceil(size / files);
-  const pitch = Math.min(
-    box.height / (rows + (files > 1 ? 0.5 : 0)),
-    kind === "outputs" ? 150 : 76,
-  );
+  const rows = Math.ceil(size / files) + (files > 1 ? 0.5 : 0);
+  const pitch = Math.min(box.height / rows, kind === "outputs" ? 150 : 76);
   const largest = { outputs: 24, electrodes: 17 }[kind] ?? 11;
   const radius = Math.min(largest, 0.4 * pitch, (0.42 * box.width) / files);
-  const top = box.top + (box.height - pitch * (rows + (files > 1 ? 0.5 : 0))) / 2;
+  const top = box.top + (box.height - pitch * rows) / 2;
   const labelledX = kind === "units" ? box.left + box.width - radius : box.left + radius;
   const x = (at) => (labels ? labelledX : box.left + (box.width * ((at % files) + 0.5)) / files);
   // Every other file is half a step lower, so that lines reach neurons between their neighbours.

@@ -2,7 +2,7 @@
 
 import { ask, connection, state } from "./connection.js";
 import { heightAt } from "./game.js";
-import { byId, element, number, setText } from "./tools.js";
+import { byId, element, follower, number, setText } from "./tools.js";
 
 export const PHYSICS = {
   ball_px: ["Ball size", 1, 24, 1],
@@ -13,7 +13,6 @@ export const PHYSICS = {
 };
 const KEYS = { ArrowUp: 0, KeyW: 0, ArrowDown: 1, KeyS: 1 };
 const SEND_EVERY_MS = 25;
-const SETTLE_MS = 1500;
 const [canvas, take] = ["game", "take"].map(byId);
 const held = new Set();
 let takenOn = null;
@@ -27,15 +26,12 @@ const steers = () => free() && (mine() || state.setup.mode === "exhibit");
 
 const sliders = Object.entries(PHYSICS).map(([name, [label, min, max, step]]) => {
   const input = element("input", { type: "range", id: name, min, max, step });
-  const slider = { name, input, output: element("output"), touchedAtMs: -Infinity };
-  input.oninput = () => {
-    slider.touchedAtMs = performance.now();
-    setText(slider.output, input.value);
-  };
+  const output = element("output");
+  input.oninput = () => setText(output, input.value);
   input.onchange = () => ask("physics", { [name]: input.valueAsNumber });
-  const parts = [element("span", {}, label), input, slider.output];
+  const parts = [element("span", {}, label), input, output];
   byId("physics").append(element("label", { className: "slider" }, ...parts));
-  return slider;
+  return { name, input, output, set: follower(input) };
 });
 
 export function showGuest({ game, status }) {
@@ -46,11 +42,10 @@ export function showGuest({ game, status }) {
   setText(take, mine() ? "Give back" : "Take paddle");
   canvas.classList.toggle("steering", Boolean(steers()));
   setText(byId("refusal"), game.guest.refusal);
-  for (const { name, input, output, touchedAtMs } of sliders) {
+  for (const { name, input, output, set } of sliders) {
     input.disabled = Boolean(status?.ended);
-    if (performance.now() - touchedAtMs < SETTLE_MS || input.matches(":active")) continue;
-    if (input.valueAsNumber !== game.guest.physics[name]) input.value = game.guest.physics[name];
-    setText(output, number(game.guest.physics[name]));
+    const value = game.guest.physics[name];
+    if (set(value)) setText(output, number(value));
   }
 }
 

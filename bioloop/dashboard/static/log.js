@@ -23,13 +23,20 @@ function plainly(kind, detail) {
   return detail ? `${name}: ${detail}` : name;
 }
 
-export function showLog({ view }) {
-  const log = view?.log ?? [];
+/** The record's, and then those of a rest, which have no time in it. */
+export const entriesOf = ({ view, rest_notes }) => [
+  ...(view?.log ?? []),
+  ...(rest_notes ?? []).map((text) => [null, "note", text]),
+];
+
+export function showLog(state) {
+  const log = entriesOf(state);
   if (shown === String(log)) return;
   shown = String(log);
   const items = log.map(([playedS, kind, detail]) => {
     const text = WORDS[kind]?.(detail) ?? plainly(kind, detail);
-    const parts = [element("time", {}, clock(playedS)), element("span", {}, text)];
+    const time = playedS === null ? "rest" : clock(playedS);
+    const parts = [element("time", {}, time), element("span", {}, text)];
     return element("li", { className: kind === "note" ? "note" : "" }, ...parts);
   });
   byId("log").replaceChildren(...items.reverse());

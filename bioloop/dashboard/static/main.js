@@ -27,7 +27,7 @@ const panels = [
   ["dose-panel", showDose, "view"],
   ["timing-panel", showTiming, "view"],
   ["raster-panel", drawRaster, "view"],
-  ["log-panel", showLog, "view"],
+  ["log-panel", showLog, "view", "rest_notes"],
   ["network-panel", drawNetwork, "diagram", "activations"],
 ].map(([id, draw, ...topics]) => ({ box: byId(id), draw, topics: ["setup", ...topics] }));
 

@@ -3,7 +3,7 @@
 import { arrange, FEW_OUTPUTS } from "./arrangement.js";
 import { state } from "./connection.js";
 import { byId, clamp, disc, element, number, percent, placeholder } from "./tools.js";
-import { rule, setText, sheet, theme, unpack, write } from "./tools.js";
+import { rule, setText, sheet, sum, theme, unpack, write } from "./tools.js";
 import { drawActive, drawResting, readLayers, shownOf } from "./wires.js";
 
 const ROW_PX = 11;
@@ -104,9 +104,7 @@ function drawRest(diagram, key) {
   for (const { box } of places.filter((_, index) => diagram.columns[index].kind === "image")) {
     pen.fillRect(box.left, box.top, box.width, box.height);
   }
-  const [shown, all] = [counts, layers.map(({ of }) => of)].map((list) =>
-    list.reduce((a, b) => a + b, 0),
-  );
+  const [shown, all] = [sum(counts), sum(layers.map(({ of }) => of))];
   setText(byId("weights-shown"), `strongest ${number(shown)} of ${number(all)}`);
   setText(byId("network-title"), diagram.title);
 }

@@ -1,6 +1,6 @@
 // The last seconds of spikes and pulses, one row an electrode, with the game's events above.
 
-import { byId, placeholder, rule, sheet, theme, unpack, write } from "./tools.js";
+import { byId, placeholder, rule, sheet, sum, theme, unpack, write } from "./tools.js";
 
 const MARGIN = { left: 66, right: 4, top: 18, bottom: 16 };
 const BAND_GAP_PX = 5;
@@ -49,7 +49,7 @@ export function drawRaster({ setup, view }) {
 /** Returns each row's top and height. A small band gets more than its share, to fit its name. */
 function drawBands(pen, bands, wide, high) {
   const weights = bands.map(({ rows }) => rows + 3);
-  const unit = (high - BAND_GAP_PX * (bands.length - 1)) / weights.reduce((a, b) => a + b);
+  const unit = (high - BAND_GAP_PX * (bands.length - 1)) / sum(weights);
   const rows = [];
   let top = 0;
   bands.forEach((band, index) => {

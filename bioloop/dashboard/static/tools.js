@@ -13,6 +13,22 @@ export function setText(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
+const SETTLE_MS = 1500;
+
+/** Returns a setter, which declines while a hand is on the slider or its change is on the way. */
+export function follower(slider) {
+  let touchedAtMs = -Infinity;
+  slider.addEventListener("input", () => {
+    touchedAtMs = performance.now();
+  });
+  return (value) => {
+    const settled = performance.now() - touchedAtMs > SETTLE_MS && !slider.matches(":active");
+    if (settled && slider.valueAsNumber !== value) slider.value = value;
+    return settled;
+  };
+}
+
+export const sum = (values) => values.reduce((a, b) => a + b, 0);
 export const clamp = (value, low = 0, high = 1) => Math.min(high, Math.max(low, value));
 export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 
