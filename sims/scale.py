@@ -38,10 +38,12 @@ def use_of(process):
     return cpu_s, size_mb
 
 
-def measure(arguments, ready):
+def measure(arguments, ready=None, environment=None):
     """On a terminal. Silence is in CPU seconds, so that a busy machine does not lengthen it."""
     ours, theirs = pty.openpty()
-    child = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs)
+    child = subprocess.Popen(
+        arguments, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=environment
+    )
     os.close(theirs)
     watched, said = psutil.Process(child.pid), b""
     spoke_at_s = silence_s = peak_mb = 0
@@ -77,9 +79,11 @@ def timed(case, way, size, folder):
     inputs = Inputs(folder / size, SIZES[size])
     text = getattr(case, way).format_map(inputs)
     if way == "command":
-        found = measure([sys.executable, "-m", "bioloop", *shlex.split(text)], case.ready)
+        arguments = [sys.executable, "-m", "bioloop", *shlex.split(text)]
+        cache = {"NUMBA_CACHE_DIR": str(folder / "new" / "compiled")} if case.compiles else {}
+        found = measure(arguments, case.ready, os.environ | cache)
     else:
-        found = measure([sys.executable, "-c", f"import bioloop\n{text}"], None)
+        found = measure([sys.executable, "-c", f"import bioloop\n{text}"])
     if case.makes and not found["error"]:
         inputs.keep(folder / "new" / "made", case.makes)
     return found

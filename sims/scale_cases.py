@@ -23,6 +23,38 @@ class Case(NamedTuple):
     """The input that later cases take from the folder `made`, which this one writes."""
     ready: str | None = None
     """A server is stopped once it has said this."""
+    compiles: bool = False
+    """With an empty cache of compiled code, as after installing."""
+
+
+def _preset(name):
+    return Case(f"run {name} --fast --frozen --seed 1 --minutes {{steps}}")
+
+
+_CULTURE = """from pathlib import Path
+from bioloop.culture.model import Culture
+from bioloop.culture.settings import CultureSettings
+dish = Culture(settings=CultureSettings(probe_file={probe!r}))
+dish.advance({steps} * 60_000_000), dish.rest(86_400_000_000), dish.save(Path('dish'))
+Culture.load(Path('dish'))"""
+_PONG = """import numpy as np
+from bioloop.games.pong.env import PongBatch, PongEnv
+from bioloop.games.pong.two_player import TwoPlayerPong
+one, many, two = PongEnv(pixels='whole'), PongBatch(256, pixels='whole'), TwoPlayerPong()
+one.reset(seed=0), many.reset(seed=0), two.reset(seed=0)
+for _ in range({games} * 20):
+    one.step(0)[2] and one.reset(), many.step(np.zeros(256, int))
+    two.step(dict.fromkeys(two.agents, 0)) if two.agents else two.reset()"""
+_MEASURE = """import numpy as np
+from bioloop.analysis.measures import measure
+spikes, random = {minutes} * 50_000, np.random.default_rng(0)
+measure(np.linspace(0, {minutes} * 60, spikes), random.integers({side}**2, size=spikes),
+        duration_s={minutes} * 60)"""
+_CONFORMANCE = """from bioloop.arrays import conformance
+from bioloop.arrays.registry import DriverRequest, open_driver
+request = DriverRequest('sim:mature', fast=True, options=dict(probe_file={probe!r}))
+for name in conformance.CHECKS:
+    conformance.run_check(name, lambda: open_driver(request))"""
 
 
 CASES = {
@@ -39,6 +71,12 @@ CASES = {
         "bioloop.run(fast=True, frozen=True, seed=1, minutes={minutes}, out='made')",
         makes="record",
     ),
+    "run-first": Case("run pong --fast --frozen --seed 1 --minutes 1", compiles=True),
+    "run-learning": Case("run pong --fast --seed 1 --minutes {steps}"),
+    "run-pixels": _preset("pong-pixels"),
+    "run-doom": _preset("doom"),
+    "run-gym": _preset("gym"),
+    "run-dishbrain": _preset("dishbrain"),
     "load": Case(None, "s = bioloop.load_session({hours!r}); s.ticks, s.pulses, s.spikes"),
     "replay": Case("replay {record}", "assert bioloop.replay({record!r}).matches"),
     "analyze": Case("analyze {hours} --picture a.png", "bioloop.analyze({hours!r})"),
@@ -75,4 +113,9 @@ CASES = {
     "controls-cultures": Case("controls {lab} --stored"),
     "agent-train": Case("agent train --seed 1 --steps {games}000"),
     "agent-play": Case("agent play partial agent --seed 1 --games {games}"),
+    "agent-gif": Case("agent play partial agent --seed 1 --games 1 --gif a.gif", compiles=True),
+    "culture": Case(None, _CULTURE),
+    "pong": Case(None, _PONG),
+    "measure": Case(None, _MEASURE),
+    "conformance": Case(None, _CONFORMANCE),
 }

@@ -131,15 +131,16 @@ def play(
         raise InputError(f"--gif {gif} must be a new file in a folder that you may write in")
     seed = secrets.randbelow(2**32) if seed is None else seed
     make_match = partial(PongMatch, *players, games, seed, settings, at_once=_GAMES_AT_ONCE)
-    match = make_match()
+    with console().status("Setting up the match"):
+        match = make_match()
     _mention_other_physics(match, (left, right), settings)
     if address is None:
         scores = _play_out(match)
     else:
         scores = exhibited([left, right], games, seed, settings, address)
     if gif:
-        console().print(f"Drawing {gif}", soft_wrap=True)
-        write_atomically(gif, film(make_match(step_ticks=FRAME_TICKS)))
+        with console().status("Drawing the GIF"):
+            write_atomically(gif, film(make_match(step_ticks=FRAME_TICKS)))
     result = {"players": [left, right], "seed": seed, **scores, "gif": gif}
     finish(result, as_json, lambda shown: _show_match(result, shown))
 
