@@ -1,16 +1,22 @@
 """A person at a game of Pong, who may take a paddle and change the physics."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from bioloop.errors import InputError
 
 if TYPE_CHECKING:
+    from bioloop.games.pong.settings import PongSettings
     from bioloop.games.pong.table import Table
 
 PHYSICS = ("ball_px", "paddle_px", "ball_speed", "speed_gain", "paddle_speed")
 RELEASED, STAY = "released", "stay"
+
+
+def hastens(before: "PongSettings", physics: Mapping[str, float]) -> bool:
+    """Whether anything is faster or larger, so that balls may come more often."""
+    return any(value > getattr(before, name) for name, value in physics.items())
 
 
 class Guest:
@@ -20,7 +26,6 @@ class Guest:
         self._table, self._side = table, side
         self._move = RELEASED
         self.has_hastened = False
-        """Whether anything was ever made faster or larger, so that balls may come more often."""
         self.refusal = ""
         """Why the latest change of physics was not made."""
         self.powers: dict[str, Callable[[str], bool]] = {
@@ -59,5 +64,5 @@ class Guest:
             self.refusal = str(refusal)
             return False
         self.refusal = ""
-        self.has_hastened |= any(value > getattr(before, name) for name, value in changes.items())
+        self.has_hastened |= hastens(before, changes)
         return self._table.settings != before
