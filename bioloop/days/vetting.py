@@ -21,7 +21,7 @@ from bioloop.rig.wiring import Wiring
 from bioloop.session.cultures import Dish
 from bioloop.session.footing import PREPARATION_MINUTES, Footing, checked_plan
 from bioloop.session.game_choice import checked_game, sizes_of
-from bioloop.session.plan import heaviest_doses, nominal_wiring
+from bioloop.session.plan import heaviest_nc_per_minute, nominal_wiring
 from bioloop.session.request import Request
 from bioloop.session.run import require_playable, vet_weights
 from bioloop.settings import parse
@@ -122,7 +122,8 @@ class Vetting:
             free,
             text="if a drift check finds a change" if checks_first else "from the start",
             culture_minutes=minutes + drift.PLANNED_MINUTES * checks_first,
-            charge_nc=charge_nc + minutes * _nc_per_minute(self._candidates[-1].wiring),
+            charge_nc=charge_nc
+            + minutes * drift.probing_nc_per_minute(self._candidates[-1].wiring),
         )
 
     def _play(self, free: Cost, play: Play) -> Cost:
@@ -143,12 +144,8 @@ class Vetting:
         if foreseen and foreseen.manifest["game_sizes"] != sizes_of(game):
             raise InputError(f"resume: the weights of {foreseen.directory} do not fit this game")
         wirings = [self._wiring(request, game, array, goes_on, each) for each in self._candidates]
-        nc_per_minute = max(
-            amplitude_ua * wiring.phase_us / 1000 * pulses
-            for wiring in wirings
-            for _, amplitude_ua, pulses in heaviest_doses(settings, wiring)
-        )
-        heaviest = max(wirings, key=_nc_per_minute)
+        nc_per_minute = max(heaviest_nc_per_minute(settings, wiring) for wiring in wirings)
+        heaviest = max(wirings, key=drift.probing_nc_per_minute)
         self._foreseen = _Foreseen(step, request, game, array.limits, heaviest)
         self.fastest_tick_hz = max(self.fastest_tick_hz, settings.tick_hz)
         checking = drift.PLANNED_MINUTES if settings.drift_check else 0
@@ -199,14 +196,10 @@ class Vetting:
             text=f"probes, then {rounds} rounds of {len(arms)} arms" if rounds else "probes",
             limits=Limits(**session.manifest["limits"]),
             culture_minutes=minutes,
-            charge_nc=minutes * _nc_per_minute(wiring_from(session.manifest["wiring"])),
+            charge_nc=minutes
+            * drift.probing_nc_per_minute(wiring_from(session.manifest["wiring"])),
             computing_minutes=_TIMING_MINUTES,
         )
 
     def _probing_nc_per_minute(self) -> float:
-        return max(_nc_per_minute(candidate.wiring) for candidate in self._candidates)
-
-
-def _nc_per_minute(wiring: Wiring) -> float:
-    """With the strongest pulse in every slot."""
-    return max(wiring.max_amplitudes_ua) * wiring.phase_us / 1000 * 60e6 / wiring.slot_us
+        return max(drift.probing_nc_per_minute(each.wiring) for each in self._candidates)
