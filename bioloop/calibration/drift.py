@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from bioloop.calibration import artifacts
-from bioloop.calibration.patterns import play_like
+from bioloop.calibration.patterns import as_wired
 from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, outcome_of, probing
 from bioloop.calibration.results import Calibration, DriftCheck, Reference, SiteDrift
 from bioloop.calibration.settings import nc_per_minute
@@ -57,11 +57,6 @@ def _measure(trials: Trials, wiring: Wiring, weights: Floats) -> tuple[Floats, F
     return effects.diagonal().copy(), np.sqrt((by_block**2).sum(0) / unused)
 
 
-def _ranges_ua(wiring: Wiring) -> dict[int, tuple[float, float]]:
-    ranges_ua = zip(wiring.min_amplitudes_ua, wiring.max_amplitudes_ua, strict=True)
-    return dict(zip(wiring.encoding, ranges_ua, strict=True))
-
-
 def probing_nc_per_minute(wiring: Wiring) -> float:
     """The most that probes like the drift check's give one electrode."""
     return nc_per_minute(max(wiring.max_amplitudes_ua), wiring.phase_us, wiring.slot_us)
@@ -92,7 +87,7 @@ def require_checkable(array: Array, calibration: Calibration) -> Wiring:
         wiring.check_deliverable(array.info)
     except InputError as error:
         raise InputError(f"the calibration suits another rig ({error}); calibrate again") from None
-    for site, (_, high_ua) in _ranges_ua(wiring).items():
+    for site, high_ua in zip(wiring.encoding, wiring.max_amplitudes_ua, strict=True):
         pulse = biphasic(0, site, high_ua, wiring.phase_us, Purpose.PROBE)
         if refusal := array.gate.check_pulse(array.info.capabilities.rounded(pulse)):
             raise InputError(
@@ -118,8 +113,6 @@ def check_drift(
         "calibration": calibration.digest,
         "wiring": asdict(wiring),
     }
-    highest_hz = 1e6 / wiring.slot_us
-    range_hz = min(calibration.settings.min_frequency_hz, highest_hz), highest_hz
     baseline = probes = None
     with probing(
         array, ledger, directory, description, wiring.slot_us, len(wiring.encoding), lead_ms
@@ -131,7 +124,7 @@ def check_drift(
             dict(zip(wiring.encoding, wiring.max_amplitudes_ua, strict=True)), wiring.phase_us
         )
         random = np.random.default_rng([seed, 1])
-        pattern = play_like(prober.grid, _ranges_ua(wiring), range_hz, wiring.phase_us, random)
+        pattern = as_wired(prober.grid, wiring, calibration.settings.min_frequency_hz, random)
         probes = prober.run(TWIN_PROBES, PROBES_S, pattern)
     sites = _compare(probes, calibration, wiring) if probes else []
     reasons = [

@@ -7,6 +7,7 @@ import numpy as np
 from bioloop.rig.pulse_plan import PulsePlanner
 from bioloop.rig.signals import Pulse, Purpose, biphasic
 from bioloop.rig.slots import SlotGrid
+from bioloop.rig.wiring import Wiring
 
 Pattern = Callable[[int, int], list[Pulse]]
 
@@ -47,6 +48,21 @@ def scattered(
         return pulses
 
     return plan
+
+
+def range_up_to_every_slot(grid: SlotGrid, lowest_hz: float) -> tuple[float, float]:
+    highest_hz = 1e6 / grid.slot_us
+    return min(lowest_hz, highest_hz), highest_hz
+
+
+def as_wired(
+    grid: SlotGrid, wiring: Wiring, lowest_hz: float, random: np.random.Generator
+) -> Pattern:
+    """`play_like`, on a wiring's encoding sites and within their amplitudes."""
+    ends_ua = zip(wiring.min_amplitudes_ua, wiring.max_amplitudes_ua, strict=True)
+    ranges_ua = dict(zip(wiring.encoding, ends_ua, strict=True))
+    range_hz = range_up_to_every_slot(grid, lowest_hz)
+    return play_like(grid, ranges_ua, range_hz, wiring.phase_us, random)
 
 
 def play_like(

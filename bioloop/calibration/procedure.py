@@ -12,7 +12,7 @@ from bioloop.calibration import artifacts, responses
 from bioloop.calibration.choice import Channel, spread_out
 from bioloop.calibration.drift import references
 from bioloop.calibration.electrodes import Condition, conditions
-from bioloop.calibration.patterns import Pattern, play_like
+from bioloop.calibration.patterns import Pattern, play_like, range_up_to_every_slot
 from bioloop.calibration.prober import TWIN_PROBES, Prober, Progress, outcome_of, probing
 from bioloop.calibration.results import Calibration, Reference
 from bioloop.calibration.search import ArtifactsTooLong, Search
@@ -254,10 +254,9 @@ class _Procedure:
         self.bits = round(in_play.bits(encoding, unread), 3)
 
     def _play(self, ranges_ua: Mapping[int, tuple[float, float]]) -> Pattern:
-        highest_hz = 1e6 / self.stimulus.slot_us
-        range_hz = min(self.settings.min_frequency_hz, highest_hz), highest_hz
-        phase_us = self.stimulus.phase_us
-        return play_like(self._prober.grid, ranges_ua, range_hz, phase_us, self._random)
+        grid = self._prober.grid
+        range_hz = range_up_to_every_slot(grid, self.settings.min_frequency_hz)
+        return play_like(grid, ranges_ua, range_hz, self.stimulus.phase_us, self._random)
 
     def _readout(self, channel: Channel, encoding: list[int], free: list[int]) -> list[int]:
         linked = channel.links[encoding].sum(0) > 0
