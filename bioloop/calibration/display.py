@@ -9,7 +9,6 @@ from rich.table import Table
 
 from bioloop.calibration.electrodes import FAULTY
 from bioloop.calibration.profile import Entry
-from bioloop.calibration.report import REPORT
 from bioloop.calibration.results import Calibration, DriftCheck
 
 
@@ -36,7 +35,7 @@ def _table(*headings: str) -> Table:
 def show_calibration(found: Calibration, console: Console) -> None:
     if not (wiring := found.wiring):
         if found.stop_reason == "completed":
-            console.print(f"Report: {found.record / REPORT}", soft_wrap=True)
+            console.print(f"Report: {found.report}", soft_wrap=True)
         return
     verdict = "Usable" if found.usable else "Not usable, and wired as a control"
     console.print(f"{verdict}{' (simulated)' * found.simulated}: {'; '.join(found.reasons)}.")
@@ -53,7 +52,7 @@ def show_calibration(found: Calibration, console: Console) -> None:
             table.add_row(fault.title(), _listed(electrodes))
     table.add_row("Took", f"{found.minutes:.1f} culture-minutes")
     console.print(table)
-    console.print(f"Report: {found.record / REPORT}", soft_wrap=True)
+    console.print(f"Report: {found.report}", soft_wrap=True)
 
 
 def show_drift(check: DriftCheck, console: Console) -> None:

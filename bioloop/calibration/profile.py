@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -189,10 +190,10 @@ class Profile:
 
     def summary(self) -> dict[str, Any]:
         ledger, calibration = DoseLedger(self.culture_id), self.calibration
-        charge_nc: dict[str, float] = {}
+        charge_nc: defaultdict[str, float] = defaultdict(float)
         for dose in ledger.doses.values():
             for electrode, given_nc in dose.charge_nc.items():
-                charge_nc[electrode] = round(charge_nc.get(electrode, 0) + given_nc, 3)
+                charge_nc[electrode] += given_nc
         total_s = sum(dose.end_s - dose.start_s for dose in ledger.doses.values())
         return {
             **self._contents.model_dump(exclude={"calibration"}),
@@ -200,7 +201,7 @@ class Profile:
             "calibration": calibration and calibration.summary() | {"started": calibration.started},
             "minutes_last_24_h": round(ledger.minutes_used(), 2),
             "minutes_in_all": round(total_s / 60, 2),
-            "charge_nc": charge_nc,
+            "charge_nc": {electrode: round(total, 3) for electrode, total in charge_nc.items()},
         }
 
     def _add(self, **fields: Any) -> None:

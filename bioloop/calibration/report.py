@@ -10,7 +10,6 @@ from bioloop.calibration.page import write_page
 from bioloop.calibration.responses import LATENCY_BIN_US
 from bioloop.calibration.results import Calibration
 
-REPORT = "report.html"
 MAP_SIZE = 440
 # Weaker links would crowd the map.
 DRAWN_CHANCE = 0.1
@@ -24,9 +23,8 @@ def write_report(calibration: Calibration) -> Path:
         for electrode in getattr(wiring, role, ())
     }
     curves = [site for site in calibration.sites if site.curve]
-    path = calibration.record / REPORT
     write_page(
-        path,
+        calibration.report,
         "calibration/report.html",
         found=calibration,
         wiring=wiring,
@@ -37,7 +35,7 @@ def write_report(calibration: Calibration) -> Path:
         most_spikes=max([0.5, *(max(site.curve.spikes) for site in curves if site.curve)]) * 1.15,
         latency_bin_us=LATENCY_BIN_US,
     )
-    return path
+    return calibration.report
 
 
 def _map(calibration: Calibration, roles: dict[int, str]) -> dict[str, Any]:

@@ -116,6 +116,10 @@ class Calibration(Outcome):
         found = self.model_dump_json(exclude={"record", "started"})
         return hashlib.sha256(found.encode()).hexdigest()[:16]
 
+    @property
+    def report(self) -> Path:
+        return self.record / "report.html"
+
     def electrodes_that_are(self, condition: Condition) -> list[int]:
         return [electrode for electrode, found in enumerate(self.conditions) if found == condition]
 

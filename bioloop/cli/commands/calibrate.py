@@ -48,7 +48,6 @@ def command(
     In real time it serves the live page, and prints its address.
     """
     from bioloop.calibration.display import show_calibration, show_drift
-    from bioloop.calibration.report import REPORT
     from bioloop.calibration.results import Calibration, DriftCheck
     from bioloop.overrides import apply
     from bioloop.rig.stop import Stop
@@ -74,7 +73,7 @@ def command(
             finish(found.summary(), as_json, partial(show_drift, found))
             found.raise_if_cut_short()
             raise typer.Exit(0 if found.passed else CHANGED_EXIT)
-        result = found.summary() | {"report": found.record / REPORT}
+        result = found.summary() | {"report": found.report}
         finish(result, as_json, partial(show_calibration, found))
         found.require_wiring()
     except Stop as stop:
