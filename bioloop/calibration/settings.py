@@ -116,7 +116,8 @@ class Stimulus:
                 f"{device.phase_step_us} to {limits.phase_us:g}"
             )
         phase, step_ua = ("calibration.phase_us", phase_us), device.current_step_ua
-        top_ua, ceiling = amplitude_ceiling(limits, array.info.geometry, phase, 60e6 / slot_us)
+        pace = 60e6 / slot_us, (settings.search_s + settings.twin_probes_s) / 60
+        top_ua, ceiling = amplitude_ceiling(limits, array.info.geometry, phase, *pace)
         if top_ua >= settings.max_amplitude_ua - 1e-9:
             top_ua, ceiling = settings.max_amplitude_ua, "calibration.max_amplitude_ua"
         elif "max_amplitude_ua" in chosen:

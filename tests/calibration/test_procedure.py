@@ -155,6 +155,7 @@ def test_pulses_keep_to_coarse_steps_and_lowered_limits(tmp_path, limits, step_u
     [
         (Limits(amplitude_ua=0.5), {}, "limits.amplitude_ua allows"),
         (Limits(pulse_rate_hz=20), {}, "limits.pulse_rate_hz"),
+        (Limits(dose_per_session_nc=100), {}, "that limits.dose_per_session_nc, over .* allows"),
         (Limits(phase_us=100), {}, "calibration.phase_us"),
         (Limits(session_minutes=1), {}, "limits.session_minutes"),
         (Limits(), {"phase_us": 1000}, "that limits.dose_per_minute_nc, at .* allows"),
