@@ -18,6 +18,7 @@ from bioloop.rig.signals import Pulse, Purpose, Status, biphasic
 from bioloop.rig.slots import Binner, SlotGrid
 
 ANSWER_S = 5.0
+ARM_S = 180.0
 HELLO_S = 0.05
 SPACING_US = 20_000
 QUIET_LIMIT_US = 250_000
@@ -37,7 +38,12 @@ class RawHost:
             link.send(pack_frame(Kind.HELLO, 0, self.nonce))
             answer = self.listen(self.nonce, HELLO_S + link.transfer_us() / 1e6)
         self.token, self.info = answer.token, unpack_welcome(answer.body)
-        self.electrode = self.info.geometry.usable[0]
+        device = self.info.capabilities
+        electrode, weak_ua = (
+            (device.sites or self.info.geometry.usable)[0],
+            max(0.5, device.weakest_ua),
+        )
+        self._shape = device.rounded(biphasic(0, electrode, weak_ua, 200, Purpose.PROBE))
 
     def listen(self, number: int, wait_s: float) -> Frame | None:
         deadline_s = time.monotonic() + wait_s
@@ -49,11 +55,11 @@ class RawHost:
                 self.overheard.append(frame)
         return None
 
-    def answer(self, data: bytes, number: int) -> Frame:
+    def answer(self, data: bytes, number: int, wait_s: float = ANSWER_S) -> Frame:
         self.link.send(data)
-        frame = self.listen(number, ANSWER_S)
+        frame = self.listen(number, wait_s)
         if frame is None:
-            raise Nonconformance(f"no answer within {ANSWER_S:g} s to {data[:16].hex()}")
+            raise Nonconformance(f"no answer within {wait_s:g} s to {data[:16].hex()}")
         return frame
 
     def expect_error(self, data: bytes, number: int, problem: Problem) -> None:
@@ -65,12 +71,16 @@ class RawHost:
         self.number += 1
         return pack_frame(kind, self.token, self.number, body)
 
-    def ask(self, data: bytes, *, acknowledge: bool = True) -> Report:
-        frame = self.answer(data, self.number)
+    def ask(self, data: bytes, *, acknowledge: bool = True, wait_s: float = ANSWER_S) -> Report:
+        frame = self.answer(data, self.number, wait_s)
         expect(frame.kind == Kind.REPORT and frame.token == self.token, "expected a REPORT")
         if acknowledge:
             self.ack = self.number
         return messages.unpack_report(frame.body)
+
+    def arm(self) -> None:
+        if self.info.capabilities.armed_sites:
+            self.ask(self.frame(Kind.ARM, messages.pack_arm(self.ack, [self._shape])), wait_s=ARM_S)
 
     def stop(self) -> Report:
         return self.ask(self.frame(Kind.STOP, messages.pack_stop(self.ack)))
@@ -85,7 +95,7 @@ class RawHost:
         now_us, capabilities = self.stop().end_us, self.info.capabilities
         first_us = now_us + capabilities.min_lead_us + SPARE_LEAD_US
         times_us = range(first_us, first_us + count * SPACING_US, SPACING_US)
-        pulses = [biphasic(time, self.electrode, 0.5, 200, Purpose.PROBE) for time in times_us]
+        pulses = [self._shape._replace(time_us=time_us) for time_us in times_us]
         return now_us, list(map(capabilities.rounded, pulses))
 
     def deliver(self, now_us: int, pulses: Sequence[Pulse], *, acknowledge: bool = True) -> Report:
@@ -225,6 +235,7 @@ def run_check(name: str, link: Link, *, dummy_load: bool = False) -> None:
         host = RawHost(link)
         try:
             require_no_culture(host.info.simulated, dummy_load)
+            host.arm()
             CHECKS[name](host)
         finally:
             host.leave()

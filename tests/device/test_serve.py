@@ -22,6 +22,7 @@ from bioloop.errors import Fault, InputError
 from bioloop.protocol.frames import MAX_FRAME_BYTES
 from bioloop.protocol.zeromq import Endpoint, HostLink
 from bioloop.rig.array import Array
+from bioloop.rig.driver import Capabilities
 from bioloop.rig.signals import Command, Status
 
 ANY_PORT = "tcp://127.0.0.1:0"
@@ -199,6 +200,16 @@ def test_the_conformance_script_passes_the_agent(metronome):
         command = [sys.executable, script, served.address, "--fast", "--json"]
         finished = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert json.loads(finished.stdout) == {"checks": 19, "failures": {}}, finished.stderr
+
+
+def test_the_wire_checks_keep_to_what_a_device_can_give():
+    device = Capabilities(min_current_ua=0.8, sites=(20, 21), armed_sites=1)
+    driver, stored = metronome_driver(capabilities=device), []
+    driver.arm = stored.extend
+    with agent_thread(driver) as address, closing(HostLink(Endpoint.parse(address))) as link:
+        wire_checks.run_check("never_stimulates_twice", link)
+    (given,) = driver.tissue.pulses
+    assert (given.electrode, given.second_ua) == (20, 0.8) and stored == [given._replace(time_us=0)]
 
 
 @pytest.mark.parametrize(
