@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from bioloop.device.serving import ServeOptions, say, serve, show_summary
-from bioloop.device.usage import DEFAULT_LISTEN, HELP
+from bioloop.device.serving import ServeOptions, serve, show_summary
+from bioloop.device.usage import DEFAULT_LISTEN, HELP, say
 from bioloop.errors import Fault, InputError
 
 

@@ -1,6 +1,5 @@
 """Stands in for doom-neuron's bridge: its UDP protocol, with our gate, slot grid and blanking."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from bioloop.device import doom_health
+from bioloop.device import doom_health, usage
 from bioloop.device.doom_wire import (
     ENCODING,
     PHASE_US,
@@ -106,16 +105,12 @@ class _Step:
     asked_s: float = field(default_factory=time.monotonic)
 
 
-def _to_stderr(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def serve_doom_bridge(
     array: Array,
     address: str,
     interrupted: Interrupted,
     settings: BridgeSettings | None = None,
-    say: Callable[[str], None] = _to_stderr,
+    say: Callable[[str], None] = usage.say,
 ) -> BridgeSummary:
     """Serve until interrupted, the trainer ends or a safety rule acts. Leaves `array` stopped."""
     with closing(Ports(address)) as ports:

@@ -3,10 +3,9 @@
 import gc
 import json
 import os
-import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,9 +15,11 @@ from bioloop.arrays.registry import DriverRequest, open_driver
 from bioloop.device.agent import Agent
 from bioloop.device.dose_files import Span, named_ledger, spans_at_home, unnamed_ledger
 from bioloop.device.guarded import GuardedArray
+from bioloop.device.usage import say
 from bioloop.errors import InputError
 from bioloop.protocol.link import Link
 from bioloop.protocol.zeromq import DeviceLink, Endpoint, keys_for
+from bioloop.rig.clock import Interrupted
 from bioloop.rig.driver import ArrayInfo
 from bioloop.rig.limits import Limits
 from bioloop.running import Stoppable, StopRequest
@@ -39,10 +40,6 @@ class ServeOptions:
     culture: str | None = None
     out: Path | None = None
     yes: bool = False
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def group_settings(settings: Sequence[str], groups: Sequence[str]) -> dict[str, dict[str, object]]:
@@ -101,8 +98,13 @@ def _open_array(
         raise
 
 
-def serve(options: ServeOptions) -> dict[str, object]:
-    """Serve until SIGINT, SIGTERM or SIGHUP, and return a summary."""
+def serve(
+    options: ServeOptions, waiting: Callable[[], AbstractContextManager[object]] = nullcontext
+) -> dict[str, object]:
+    """Serve until SIGINT, SIGTERM or SIGHUP, and return a summary.
+
+    `waiting` is entered while the array opens, which can take many seconds.
+    """
     scheme = options.listen.partition(":")[0].strip().lower()
     if scheme not in ("tcp", "serial", "pty", "udp"):
         raise InputError(
@@ -117,35 +119,42 @@ def serve(options: ServeOptions) -> dict[str, object]:
     settings = group_settings(options.settings, groups)
     limits = _build(Limits, "limits", settings["limits"])
     with StopRequest() as stop, Stoppable(), ExitStack() as stack:
-        interrupted = stop.requested
         # The link comes first, so that a wrong address never touches the device.
         link = (
             None if scheme == "udp" else stack.enter_context(closing(_open_link(options, scheme)))
         )
         say("Opening the array")
-        array = stack.enter_context(_open_array(options, settings["driver"], limits))
+        with waiting():
+            array = stack.enter_context(_open_array(options, settings["driver"], limits))
         _announce(array)
         gc.freeze()
         summary: dict[str, object] = {"array": array.info.name, "pulse_log": str(array.log_path)}
         if link is None:
-            if not (array.info.simulated or (options.culture and options.yes)):
-                raise InputError(
-                    f"array {array.info.name} is live, and doom-neuron's trainer asks nobody "
-                    "before it stimulates; give --culture ID and --yes"
-                )
-            if array.info.capabilities.most_sites:
-                raise InputError(
-                    f"array {array.info.name} stimulates {array.info.capabilities.most_sites} "
-                    "electrodes, too few for doom-neuron's trainer; use `bioloop run doom`"
-                )
-            from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
-
-            bridge = _build(BridgeSettings, "bridge", settings["bridge"])
-            return summary | asdict(serve_doom_bridge(array, options.listen, interrupted, bridge))
+            return summary | _serve_bridge(array, options, settings["bridge"], stop.requested)
         agent = Agent(array, link)
         say(f"Listening on {link.address}")
-        agent.run(interrupted)
+        agent.run(stop.requested)
         return summary | {"address": link.address, **agent.tally}
+
+
+def _serve_bridge(
+    array: GuardedArray, options: ServeOptions, given: dict[str, object], interrupted: Interrupted
+) -> dict[str, object]:
+    from bioloop.device.doom_bridge import BridgeSettings, serve_doom_bridge
+
+    info = array.info
+    if not (info.simulated or (options.culture and options.yes)):
+        raise InputError(
+            f"array {info.name} is live, and doom-neuron's trainer asks nobody before it "
+            "stimulates; give --culture ID and --yes"
+        )
+    if info.capabilities.most_sites:
+        raise InputError(
+            f"array {info.name} stimulates {info.capabilities.most_sites} electrodes, too few for "
+            "doom-neuron's trainer; use `bioloop run doom`"
+        )
+    settings = _build(BridgeSettings, "bridge", given)
+    return asdict(serve_doom_bridge(array, options.listen, interrupted, settings))
 
 
 def _announce(array: GuardedArray) -> None:

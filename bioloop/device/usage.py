@@ -1,4 +1,6 @@
-"""The agent's options in words, for both of its command lines."""
+"""The agent's options in words, and where it speaks, for both of its command lines."""
+
+import sys
 
 DEFAULT_LISTEN = "tcp://127.0.0.1:7410"
 HELP = {
@@ -13,3 +15,7 @@ HELP = {
     "yes": "Let doom-neuron's trainer stimulate a live array. Needs --culture too.",
     "json": "Print one JSON object at the end; all else goes to standard error.",
 }
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

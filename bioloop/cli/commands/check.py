@@ -44,16 +44,16 @@ def command(
     if not 0.1 <= seconds <= MAX_SECONDS:
         raise InputError(f"--seconds is {seconds:g}; allowed: 0.1 to {MAX_SECONDS}")
     options = group_settings(settings or (), ["driver"])["driver"]
-    if dummy_load is not None:
-        with open_array(array, fast=fast, options=options) as opened:
-            if not (opened.info.simulated or yes):
-                _confirm_no_cells(opened.info.name)
-            with StopRequest() as stop, Stoppable():
-                return _pulse(opened, dummy_load, seconds, stop, as_json)
     with (
         console().status("Opening the array") as status,
         open_array(array, fast=fast, options=options) as opened,
     ):
+        if dummy_load is not None:
+            status.stop()
+            if not (opened.info.simulated or yes):
+                _confirm_no_cells(opened.info.name)
+            with StopRequest() as stop, Stoppable():
+                return _pulse(opened, dummy_load, seconds, stop, as_json)
         checkup = Checkup(opened, default_lead_us)
         status.update(f"Listening for {seconds:g} s")
         result = checkup.identity() | {"noise": checkup.noise(seconds)}

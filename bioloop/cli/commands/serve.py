@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from bioloop.cli.output import JsonOption, finish
+from bioloop.cli.output import JsonOption, console, finish
 from bioloop.device.usage import DEFAULT_LISTEN, HELP
 from bioloop.errors import InputError
 
@@ -36,9 +36,9 @@ def command(
 
         write_bundle(bundle)
         advice = f"Wrote {bundle}. Copy it to the device and run: python3 {bundle.name} --array cl1"
-        finish({"bundle": bundle}, as_json, lambda console: console.print(advice, soft_wrap=True))
+        finish({"bundle": bundle}, as_json, lambda out: out.print(advice, soft_wrap=True))
     elif array is not None:
         from bioloop.device.serving import ServeOptions, serve, show_summary
 
         options = ServeOptions(array, listen, fast, settings or (), keys, baud, culture, out, yes)
-        show_summary(serve(options), as_json)
+        show_summary(serve(options, lambda: console().status("")), as_json)
