@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from bioloop.errors import InputError
@@ -77,13 +77,13 @@ def unnamed_ledger(array: str) -> Path:
 
 
 def read_doses(folder: Path) -> list[Dose]:
-    doses = []
+    doses, known = [], {each.name for each in fields(Dose)}
     for path in folder.glob("*.json"):
         try:
             stored = dict(json.loads(path.read_bytes()))
-            version = stored.pop("format_version", None)
+            version = stored.get("format_version")
             if version == VERSION:
-                doses.append(Dose(**stored))
+                doses.append(Dose(**{key: stored[key] for key in known & stored.keys()}))
         except (ValueError, TypeError):
             raise _damaged(path) from None
         require_version(version, VERSION, path)
