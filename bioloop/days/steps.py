@@ -2,16 +2,19 @@
 
 import json
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, assert_never
 
+from bioloop.calibration.profile import Profile
 from bioloop.calibration.settings import CalibrationSettings
 from bioloop.days.plan import Calibrate, Check, Controls, Export, Play, Report, Rest, Step
 from bioloop.days.sitting import Sitting
 from bioloop.days.summary import REPORT
 from bioloop.device.checkup import Checkup
 from bioloop.errors import InputError
+from bioloop.loop.console import ATTENDING
 from bioloop.loop.pacer import default_lead_us
 from bioloop.record.dose import DAY_S, Dose
 from bioloop.record.session import Session
@@ -138,12 +141,13 @@ class Steps:
         stage = time.strftime("Resting until %H:%M", time.localtime(time.time() + left_s))
         # Nothing else may stimulate the culture while it rests.
         claim = Claim(culture_folder(sitting.culture) / "lock", f"culture {sitting.culture!r}")
-        try:
+        with ExitStack() as undo:
+            undo.callback(claim.release)
+            if (console := ATTENDING.get()) and (profile := Profile.find(sitting.culture)):
+                undo.enter_context(console.resting(profile.add_note))
             while (left_s := end_s - time.monotonic()) > 0:
                 self._observer.preparing(stage, 1 - left_s / (60 * rest.minutes))
                 time.sleep(min(left_s, _GLANCE_S))
-        finally:
-            claim.release()
         return f"{rest.minutes:g} minutes"
 
     def _controls(self, step: Step, controls: Controls) -> str:

@@ -1,6 +1,6 @@
 """Where an operator's orders come from, and how every engagement finds that place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +20,7 @@ class Order(NamedTuple):
 
 
 class Console:
-    """Override what you need. All but `begin` and `end` run in the loop, and must not wait."""
+    """Override what you need. What is asked between `begin` and `end` must not wait."""
 
     def begin(self, pacer: "Pacer") -> None:
         """Once the ticks have started, and before the first."""
@@ -38,6 +38,11 @@ class Console:
 
     def end(self, stop_reason: str, stop_detail: str) -> None:
         """Once the record is closed."""
+
+    @contextmanager
+    def resting(self, keep_note: Callable[[str], None]) -> Iterator[None]:
+        """Around a rest. No record is open, so notes go to `keep_note`."""
+        yield
 
 
 ATTENDING: ContextVar[Console | None] = ContextVar("attending", default=None)

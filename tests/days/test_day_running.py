@@ -10,6 +10,7 @@ from live_rig import plug_in_rig
 from sessions import BRIEF
 
 import bioloop
+from bioloop.calibration.profile import Profile
 from bioloop.errors import Fault
 from bioloop.loop.console import Console, attending
 from bioloop.overrides import merge
@@ -139,6 +140,18 @@ def test_each_kind_of_stop_ends_the_day_and_no_minute_is_given_twice(rig, tmp_pa
     assert parts[2].manifest["pretraining"]["from"] == str(parts[1].directory)
     last = bioloop.load_session(day.steps[3].records[-1])
     assert last.ticks.num_rows == 60 and "from" not in last.manifest["pretraining"]
+
+
+def test_a_note_made_in_a_rest_is_kept_with_the_culture(rig, tmp_path):
+    class Noting(Console):
+        def resting(self, keep_note):
+            keep_note("fed")
+            return super().resting(keep_note)
+
+    with attending(Noting()):
+        assert bioloop.day(write_plan(tmp_path, CALIBRATE, rest(0.001)), yes=True).completed
+    last = Profile.load("A").history()[-1]
+    assert (last.kind, last.text) == ("note", "fed")
 
 
 def test_a_day_that_was_cut_off_late_in_a_long_rest_goes_on(rig, tmp_path):
