@@ -16,6 +16,7 @@ from bioloop.feedback.outcome import Feedback
 from bioloop.feedback.replayed import ReplayedFeedback, Script
 from bioloop.feedback.rules import Expectation, Rules
 from bioloop.games.game import Game
+from bioloop.games.guest import PHYSICS, hastens
 from bioloop.games.match import Match
 from bioloop.games.pong.env import PongEnv
 from bioloop.games.pong.settings import PongSettings
@@ -55,6 +56,10 @@ class Seeds(NamedTuple):
 
 def _is_slow(pong: PongSettings) -> bool:
     """Whether balls come no more often than on the usual field at twice the usual speed."""
+    # A ball that gains speed with every hit is held back only by being missed.
+    physics = pong.model_dump(include=set(PHYSICS))
+    if pong.speed_gain and hastens(PongSettings(ball_speed=2), physics):
+        return False
     return min(1 - pong.serve_x, 0.5) * pong.width_px / pong.ball_speed >= 40
 
 

@@ -165,3 +165,11 @@ def test_a_calibration_waits_out_a_pause_and_is_not_lowered():
     ]
     commanded_us = np.rint(column(record.pulses, "time_s") * 1e6) - record.manifest["lead_us"]
     assert len(commanded_us) > 1000 and not record.paused_at(commanded_us).any()
+
+
+def test_a_rally_without_end_keeps_to_the_planned_hits():
+    endless = {"opponent": "wall", "paddle_px": 192, "paddle_speed": 0.1, "speed_gain": 2}
+    summary, record = quick_run(1, {"pong": endless | {"ball_px": 60}})
+    # Several hits in one step get one train.
+    trains = len(set(column(record.events_of("hit"), "tick")))
+    assert summary.completed and 0 < trains <= MAX_EVENTS_PER_MINUTE
