@@ -96,7 +96,9 @@ def session(seconds, browser=None):
         for _ in range(9):
             time.sleep(seconds / 10)
             for name, one in watched.items():
-                megabytes[name].append(round(one.memory_info().rss / 1e6, 1))
+                # The server works out the network view in a child.
+                together = [one, *one.children()] if name == "server" else [one]
+                megabytes[name].append(round(sum(p.memory_info().rss for p in together) / 1e6, 1))
         summary = json.loads(process.communicate()[0])
     assert summary["stop_reason"] == "completed", summary["stop_detail"]
     figures = {key: summary[key] for key in ("ticks", "late_ticks")}

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +20,13 @@ def require(available, reason):
         if os.environ.get("CI"):
             pytest.fail(f"CI must not skip: {reason}")
         pytest.skip(reason)
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def bioloop_cli(*arguments, timeout_s=300):

@@ -76,7 +76,7 @@ def test_a_rally_without_end_is_given_up():
 
 def test_a_stepped_match_shows_what_the_agent_sees_and_thinks():
     match = PongMatch("person", "agent", seed=0, step_ticks=2)
-    match.table.hold(0, 1)
+    match.table.steer(0, 192)
     for _ in range(15):
         match.step()
     assert match.scene()["left"][1] == 126

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from sessions import BRIEF, column, quick_run
-from support import require
+from support import alive, require
 
 import bioloop
 from bioloop.games.doom import view
@@ -38,17 +38,10 @@ def doom_processes(process):
     return [child for child in children if "doom" in " ".join(child.cmdline()[:4])]
 
 
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 def assert_gone(processes):
     assert processes
     deadline_s = time.monotonic() + 3
-    while (left := [*filter(is_running, processes)]) and time.monotonic() < deadline_s:
+    while (left := [*filter(alive, processes)]) and time.monotonic() < deadline_s:
         time.sleep(0.01)
     for process in left:
         process.kill()

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from sessions import UNTRAINED, as_options, column, quick_run
-from support import BIOLOOP, bioloop_cli, bioloop_json
+from support import BIOLOOP, alive, bioloop_cli, bioloop_json
 
 import bioloop
 from bioloop.arrays import registry
@@ -61,13 +61,6 @@ class Running:
             assert time.monotonic() < deadline_s, "a child process was left"
             time.sleep(0.05)
         return json.loads(output) if output else None
-
-
-def alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture

@@ -135,14 +135,8 @@ class Table:
         self.engine.drivers[:, side] = e.STEERED
         self.engine.state[:, e.THEIR_TARGET + side] = math.nan if y_px is None else y_px
 
-    def hold(self, side: int, action: int) -> None:
-        """`steer`, with a move that lasts until the next call."""
-        if action not in (e.UP, e.DOWN, e.STAY):
-            raise InputError(f"the move is {action!r:.20}; allowed: 0 up, 1 down, 2 stay")
-        self.steer(side, (-math.inf, math.inf, None)[int(action)])
-
     def hand_back(self, side: int) -> None:
-        """To the player that had it before `steer` or `hold`."""
+        """To the player that had it before `steer`."""
         self.engine.drivers[:, side] = self._drivers[side]
 
     def change(self, changes: Mapping[str, object]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bioloop.calibration.patterns import Pattern, play_like
+from bioloop.calibration.patterns import Pattern, as_wired
 from bioloop.calibration.prober import TWIN_PROBES, Prober, probing
 from bioloop.calibration.trials import Flags, Floats, Trials
 from bioloop.loop.engagement import Engagement
@@ -41,9 +41,6 @@ def probe(
 ) -> Engagement:
     """No pulse is stronger or more frequent than the session's plan allows its encoder."""
     wiring, random = footing.plan.wiring, np.random.default_rng([seed, 1])
-    ends_ua = zip(wiring.min_amplitudes_ua, wiring.max_amplitudes_ua, strict=True)
-    ranges_ua, highest_hz = dict(zip(wiring.encoding, ends_ua, strict=True)), 1e6 / wiring.slot_us
-    range_hz = min(footing.calibrated.min_frequency_hz, highest_hz), highest_hz
     description = {"kind": KIND, "seed": seed, "wiring": asdict(wiring)}
     pace = wiring.slot_us, len(wiring.encoding), dish.lead_ms
     with probing(dish.array, dish.ledger, directory, description, *pace) as engaged:
@@ -51,7 +48,7 @@ def probe(
         # The same rest as the drift check's probes have.
         prober.listen(LISTEN_S)
         prober.watch(footing.baseline, wiring.readout)
-        pattern = play_like(prober.grid, ranges_ua, range_hz, wiring.phase_us, random)
+        pattern = as_wired(prober.grid, wiring, footing.calibrated.min_frequency_hz, random)
         prober.run(TWIN_PROBES, PLAY_LIKE_S, pattern)
         prober.run(VOLLEYS, VOLLEYS_S, _volleys(prober.grid, wiring, random))
     return engaged
