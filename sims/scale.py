@@ -34,7 +34,9 @@ def use_of(process):
     with suppress(psutil.Error):
         for one in (process, *process.children(recursive=True)):
             cpu_s += sum(one.cpu_times()[:4])
-            size_mb += one.memory_info().rss / 1e6
+            # Until a new child has started its own program, it shows its parent's memory.
+            if one is process or one.cmdline() != psutil.Process(one.ppid()).cmdline():
+                size_mb += one.memory_info().rss / 1e6
     return cpu_s, size_mb
 
 

@@ -1,7 +1,8 @@
 """What is known of the dish before play: from its profile, a calibration or an earlier session."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from bioloop.arrays.recording import RecordedTissue
@@ -203,8 +204,8 @@ def _calibrated(dish: Dish, request: Request, calibration: Calibration) -> Footi
 def _from_profile(dish: Dish, request: Request, profile: Profile) -> Footing:
     calibration = profile.require_calibration()
     footing = _calibrated(dish, request, calibration)
-    played = _sessions_since(profile, calibration)[-_SESSIONS_FOR_TWIN:]
-    return replace(footing, probed=footing.probed + played)
+    played = list(islice(_sessions_since(profile, calibration), _SESSIONS_FOR_TWIN))
+    return replace(footing, probed=footing.probed + played[::-1])
 
 
 def _checked_for_drift(
@@ -247,16 +248,16 @@ def _checked_for_drift(
     )
 
 
-def _sessions_since(profile: Profile, calibration: Calibration) -> list[Session]:
-    """The culture's own play on this calibration's electrodes, oldest first."""
-    folders = [entry.record for entry in profile.history() if entry.kind == "session"]
-    sessions = [Session(folder) for folder in folders if folder and (folder / MANIFEST).exists()]
-    return [
+def _sessions_since(profile: Profile, calibration: Calibration) -> Iterator[Session]:
+    """The culture's own play on this calibration's electrodes, newest first."""
+    folders = [entry.record for entry in reversed(profile.history()) if entry.kind == "session"]
+    sessions = (Session(folder) for folder in folders if folder and (folder / MANIFEST).exists())
+    return (
         session
         for session in sessions
         if session.manifest.get("calibration", {}).get("digest") == calibration.digest
         and wiring_from(session.manifest["wiring"]) == calibration.wiring
-    ]
+    )
 
 
 def _as_control(dish: Dish, request: Request, other: Profile, observer: Observer) -> Footing:
@@ -267,15 +268,15 @@ def _as_control(dish: Dish, request: Request, other: Profile, observer: Observer
     calibration = other.require_calibration()
     footing = _calibrated(dish, request, calibration)
     # A control that is given weights which could not play anyway would prove nothing.
-    played = [
+    played = (
         session
         for session in _sessions_since(other, calibration)
         if session.manifest["pretraining"]["method"] == request.settings.pretrain.method
         and session.manifest["preset"] == request.preset
         and session.manifest["settings"]["ppo"]["decoder_ablation_mode"] == "none"
         and not session.manifest["control"]
-    ]
-    weights_from = request.resumed or (played[-1] if played else None)
+    )
+    weights_from = request.resumed or next(played, None)
     source = f"the weights of {weights_from.directory}" if weights_from else "new weights"
     observer.notice(f"A control for {other.culture_id}: playing with its wiring and {source}.")
     baseline, minutes = _listen(dish, observer)
