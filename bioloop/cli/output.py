@@ -1,4 +1,4 @@
-"""What all commands share: the `--json` option, and where results and messages go."""
+"""What all commands share: common options, and where results and messages go."""
 
 import json
 import sys
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")
 ]
+
+FastOption = Annotated[bool, typer.Option("--fast", help="Virtual time, for simulations.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Stimulate a live array unasked.")]
 
 
 @cache

@@ -1,6 +1,10 @@
 """Why stimulation ended early: a signal, the operator, or a safety rule."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bioloop.errors import Fault
 
 SIGNAL_REASONS = {
     signal.SIGINT: "interrupted",
@@ -33,3 +37,13 @@ def raise_signal_for(stop_reason: str) -> None:
     """Once the records are closed, so that Ctrl-C also ends the calling script."""
     if number := signal_for(stop_reason):
         signal.raise_signal(number)
+
+
+@contextmanager
+def stopping_before(what: str) -> Iterator[None]:
+    """For a Python caller: a stop that leaves no summary is raised as its signal, or a fault."""
+    try:
+        yield
+    except Stop as stop:
+        raise_signal_for(stop.reason)
+        raise Fault(f"stopped before {what}: {stop}") from None

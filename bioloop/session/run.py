@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bioloop.errors import Fault, InputError
+from bioloop.errors import InputError
 from bioloop.games.game import Game
 from bioloop.learning.learner import Learner
 from bioloop.loop.console import ATTENDING
@@ -16,7 +16,7 @@ from bioloop.overrides import merge
 from bioloop.policy.config import PPOConfig
 from bioloop.record.manifest import check_unused
 from bioloop.record.session import load_session
-from bioloop.rig.stop import Stop, raise_signal_for
+from bioloop.rig.stop import raise_signal_for, stopping_before
 from bioloop.session.cultures import Confirm, take_up
 from bioloop.session.footing import Footing, find_footing
 from bioloop.session.game_choice import checked_game
@@ -67,13 +67,10 @@ def run(
     overrides = merge({"ppo": ppo.model_dump()} if ppo else {}, settings or {})
     own = OwnParts(game, encoder, decoder, feedback)
     request = make_request(session, overrides, resume, frozen, own, control=control, **named)
-    try:
+    with stopping_before("play"):
         summary = run_request(
             request, fast, Path(out) if out else None, yes, observer or Observer()
         )
-    except Stop as stop:
-        raise_signal_for(stop.reason)
-        raise Fault(f"stopped before play: {stop}") from None
     raise_signal_for(summary.stop_reason)
     return summary
 

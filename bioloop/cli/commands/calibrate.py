@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.output import FastOption, JsonOption, YesOption, finish, leave_after
 from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 from bioloop.errors import InputError
 
@@ -25,7 +25,7 @@ def command(
             "--drift", help="Only compare with the last calibration (30 s). Exit 3 if changed."
         ),
     ] = False,
-    fast: Annotated[bool, typer.Option("--fast", help="Virtual time, for simulations.")] = False,
+    fast: FastOption = False,
     seed: Annotated[int, typer.Option(help="For the order of the probes.")] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder for the record.")
@@ -38,7 +38,7 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="calibration.KEY, driver.KEY, limits.KEY"),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Stimulate a live array unasked.")] = False,
+    yes: YesOption = False,
     dashboard: DashboardOption = None,
     address: AddressOption = None,
     as_json: JsonOption = False,

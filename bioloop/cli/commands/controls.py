@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.output import FastOption, JsonOption, YesOption, finish, leave_after
 from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 
 
@@ -35,8 +35,8 @@ def command(
         str | None, Option(metavar="SPEC", help="If the culture's array has a new address.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Drawn afresh if not given.")] = None,
-    fast: Annotated[bool, Option("--fast", help="Virtual time, for simulations.")] = False,
-    yes: Annotated[bool, Option("--yes", help="Stimulate a live array unasked.")] = False,
+    fast: FastOption = False,
+    yes: YesOption = False,
     dashboard: DashboardOption = None,
     address: AddressOption = None,
     as_json: JsonOption = False,

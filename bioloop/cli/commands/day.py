@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, ask, console, finish, leave_after
+from bioloop.cli.output import FastOption, JsonOption, YesOption, ask, console, finish, leave_after
 from bioloop.cli.page import OPENING, AddressOption, DashboardOption, page_address, watching
 
 
@@ -19,7 +19,7 @@ def command(
         str | None,
         Option(metavar="SPEC", help="In place of the plan's. sim:mature makes it a rehearsal."),
     ] = None,
-    fast: Annotated[bool, Option("--fast", help="Virtual time, for simulations.")] = False,
+    fast: FastOption = False,
     preview: Annotated[
         bool, Option("--preview", help="Check the plan and show its length and dose; no pulses.")
     ] = False,
@@ -29,7 +29,7 @@ def command(
     new: Annotated[
         bool, Option("--new", help="Start from the first step, although a day has begun.")
     ] = False,
-    yes: Annotated[bool, Option("--yes", help="Stimulate a live array unasked.")] = False,
+    yes: YesOption = False,
     dashboard: DashboardOption = None,
     address: AddressOption = None,
     as_json: JsonOption = False,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bioloop.cli.output import JsonOption, finish, leave_after
+from bioloop.cli.output import FastOption, JsonOption, YesOption, finish, leave_after
 from bioloop.cli.page import OPENING, AddressOption, DashboardOption, watching
 
 
@@ -26,7 +26,7 @@ def command(
     ] = None,
     minutes: Annotated[float | None, Option(metavar="M", help="Of play, on the culture.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Drawn afresh if not given.")] = None,
-    fast: Annotated[bool, Option("--fast", help="Virtual time, for simulations.")] = False,
+    fast: FastOption = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the record.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; repeatable.")
@@ -40,7 +40,7 @@ def command(
     control: Annotated[
         str | None, Option(metavar="ID", help="Play with that culture's profile and weights.")
     ] = None,
-    yes: Annotated[bool, Option("--yes", help="Stimulate a live array unasked.")] = False,
+    yes: YesOption = False,
     dashboard: DashboardOption = None,
     address: AddressOption = None,
     as_json: JsonOption = False,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bioloop.errors import Fault, InputError
+from bioloop.errors import InputError
 from bioloop.record.manifest import MANIFEST
 from bioloop.record.session import Session
-from bioloop.rig.stop import Stop, raise_signal_for
+from bioloop.rig.stop import raise_signal_for, stopping_before
 from bioloop.session.cultures import Confirm
 from bioloop.session.observer import Observer
 from bioloop.session.own import OwnParts
@@ -71,11 +71,8 @@ def controls(
     options = Options(
         minutes, block_s, arms, array, seed, fast, yes, watching, OwnParts(**own_parts)
     )
-    try:
+    with stopping_before("the controls"):
         done = answer_after_running([Path(each) for each in given], options, measure, stored)
-    except Stop as stop:
-        raise_signal_for(stop.reason)
-        raise Fault(f"stopped before the controls: {stop}") from None
     raise_signal_for(done.stop_reason)
     return done
 
