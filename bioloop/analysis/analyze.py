@@ -1,7 +1,7 @@
 """From a file or folder to measures and a verdict for each well."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from bioloop.analysis import readers
 from bioloop.analysis.measures import Activity, measure
 from bioloop.analysis.recording import Recording
+from bioloop.analysis.stimulation import under_stimulation
 from bioloop.analysis.verdict import Verdict, judge
 from bioloop.errors import InputError
 
 BLANK_MS = 10.0
-# An artifact's time stamp can fall a sample or two before that of its pulse.
-_BLANK_BEFORE_S = 2e-4
 
 
 @dataclass(frozen=True)
@@ -108,35 +107,9 @@ def _reports(file: Path, blank_ms: float) -> list[WellReport]:
 
 def _report(file: Path, recording: Recording, blank_ms: float) -> WellReport:
     if len(recording.pulse_times_s):
-        counted, activity, note = _under_stimulation(recording, blank_ms / 1e3)
+        counted, activity, note = under_stimulation(recording, blank_ms / 1e3)
         notes = (*recording.notes, note)
     else:
         counted, notes = np.ones(len(recording.times_s), np.bool_), recording.notes
         activity = measure(recording.times_s, recording.electrodes, recording.duration_s)
     return WellReport(file, recording, counted, activity, judge(activity), notes)
-
-
-def _under_stimulation(
-    recording: Recording, blank_s: float
-) -> tuple[NDArray[np.bool_], Activity, str]:
-    pulses_s, duration_s = recording.pulse_times_s, recording.duration_s
-    pulses_before = pulses_s.searchsorted(recording.times_s + _BLANK_BEFORE_S)
-    counted = recording.times_s - np.r_[-np.inf, pulses_s][pulses_before] >= blank_s
-    times_s, electrodes = recording.times_s[counted], recording.electrodes[counted]
-    activity = measure(times_s, electrodes, duration_s)
-
-    # Blanking silences all electrodes at once, which would pass for synchrony even in noise.
-    # So synchrony is taken with the blanked time cut out.
-    blanks_s = np.minimum(np.diff(pulses_s, append=duration_s), blank_s)
-    blanked_s = np.r_[0, np.cumsum(blanks_s)]
-    if (open_s := duration_s - blanked_s[-1]) > 0:
-        joined_s = np.clip(times_s - blanked_s[pulses_before[counted]], 0, open_s)
-        joined = measure(joined_s, electrodes, open_s)
-        activity = replace(activity, synchrony=joined.synchrony, synchrony_p=joined.synchrony_p)
-    note = (
-        f"activity under stimulation ({len(pulses_s):,} pulses), not spontaneous: "
-        f"{len(counted) - len(times_s):,} spikes within {1e3 * blank_s:g} ms of a pulse are left "
-        f"out as possible artifacts, which hides {blanked_s[-1] / duration_s:.0%} "
-        "of the time from the rates"
-    )
-    return counted, activity, note

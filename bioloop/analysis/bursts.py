@@ -1,9 +1,12 @@
 """Network bursts and synchrony: whether electrodes fire together more than chance allows."""
 
+from bisect import bisect_left
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bioloop.analysis.blocks import blocks
 
 BIN_S = 0.05
 FEWEST_ELECTRODES = 3
@@ -13,7 +16,6 @@ LONGEST_GAP_BINS = 4
 SIMULTANEOUS_S = 1e-4
 ROUNDED_STEPS_S = (0.0015, 0.015)
 """Times stored in steps this coarse make a real burst's spikes look simultaneous."""
-_BLOCK_SPIKES = 1 << 16
 
 
 class Coactivity:
@@ -71,27 +73,37 @@ class Coactivity:
 def simultaneous_share(times_s: NDArray[np.float64], count: int) -> float:
     """The share of spikes that half the electrodes give within 0.1 ms, as cells never do."""
     group = max(FEWEST_ELECTRODES, count // 2)
-    firsts = np.flatnonzero(times_s[group - 1 :] - times_s[: 1 - group] <= SIMULTANEOUS_S)
-    if not len(firsts):
-        return 0.0
-    steps_s = np.diff(times_s)
-    if ROUNDED_STEPS_S[0] < steps_s.min(where=steps_s > 0, initial=np.inf) < ROUNDED_STEPS_S[1]:
+    found = []
+    for block in blocks(len(times_s), overlap=group - 1):
+        spans_s = times_s[block][group - 1 :] - times_s[block][: 1 - group]
+        found.append(block.start + np.flatnonzero(spans_s <= SIMULTANEOUS_S))
+    firsts = np.concatenate(found)
+    if not len(firsts) or ROUNDED_STEPS_S[0] < _smallest_step_s(times_s) < ROUNDED_STEPS_S[1]:
         return 0.0
     covered = np.minimum(np.diff(firsts, append=len(times_s)), group).sum()
     return float(covered / len(times_s))
+
+
+def _smallest_step_s(times_s: NDArray[np.float64]) -> float:
+    steps_s = (np.diff(times_s[block]) for block in blocks(len(times_s), overlap=1))
+    return float(min(each.min(where=each > 0, initial=np.inf) for each in steps_s))
+
+
+def _bin_of(time_s: float) -> int:
+    return int(time_s / BIN_S)
 
 
 def _occupancy(
     times_s: NDArray[np.float64], trains: NDArray[np.int32], count: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """The bins that hold spikes, how many trains fire in each, and in how many each train fires."""
-    spike_bins = (times_s / BIN_S).astype(np.int64)
     bins, firing = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     bins_fired = np.zeros(count, np.int64)
-    # Sorting blocks that end on a bin's edge keeps the work in cache, and linear in spikes.
-    edges = np.unique(np.searchsorted(spike_bins, spike_bins[::_BLOCK_SPIKES]))
-    for start, end in pairwise([*edges, len(spike_bins)]):
-        keys = np.sort(spike_bins[start:end] * count + trains[start:end])
+    # Each block is moved back to a bin's edge, so that no bin lies in two.
+    starts_s = [start_s for block in blocks(len(times_s)) for start_s in times_s[block][:1]]
+    edges = {bisect_left(times_s, _bin_of(start_s), key=_bin_of) for start_s in starts_s}
+    for start, end in pairwise([*sorted(edges), len(times_s)]):
+        keys = np.sort((times_s[start:end] / BIN_S).astype(np.int64) * count + trains[start:end])
         fired_bins, fired_trains = np.divmod(keys[np.r_[True, keys[1:] != keys[:-1]]], count)
         block_bins, block_firing = np.unique(fired_bins, return_counts=True)
         bins.append(block_bins)

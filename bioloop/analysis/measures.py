@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bioloop.analysis.avalanches import avalanche_sizes, size_exponent
+from bioloop.analysis.blocks import blocks
 from bioloop.analysis.bursts import Coactivity, simultaneous_share
 from bioloop.analysis.recording import in_time_order
-from bioloop.analysis.sttc import sttc_matrix
 from bioloop.errors import InputError
 
 ACTIVE_ABOVE_HZ = 0.1
@@ -62,21 +62,17 @@ class Activity:
 def measure(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Activity:
     """Score spikes given in any order, with times from 0 to `duration_s`."""
     times, numbers = _sorted_spikes(times_s, electrodes, duration_s)
-    rates_hz = np.bincount(numbers) / duration_s
-    active = rates_hz > ACTIVE_ABOVE_HZ
-    active_hz = rates_hz[active]
+    rates_hz, active_times, trains = _active_spikes(times, numbers, duration_s)
+    active_hz = rates_hz[rates_hz > ACTIVE_ABOVE_HZ]
     count = len(active_hz)
-    if count > MAX_ACTIVE_ELECTRODES:
-        raise InputError(f"{count} electrodes are active; allowed: up to {MAX_ACTIVE_ELECTRODES}")
-    kept = active[numbers]
-    active_times = times[kept]
-    trains = (np.cumsum(active, dtype=np.int32) - 1)[numbers[kept]]
 
     together = Coactivity(active_times, trains, count, duration_s)
     bursts_s = together.bursts_s()
     intervals_s = np.diff(bursts_s[:, 0])
     sttc = np.eye(count)
     if count > 1:
+        from bioloop.analysis.sttc import sttc_matrix  # Brings numba, which is slow to load.
+
         sttc = sttc_matrix(active_times, trains, count, float(duration_s))
     sizes = avalanche_sizes(active_times)
     return Activity(
@@ -107,6 +103,30 @@ def measure(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Act
         bursts_s=bursts_s,
         avalanche_sizes=sizes,
     )
+
+
+def coactivity(times_s: ArrayLike, electrodes: ArrayLike, duration_s: float) -> Coactivity:
+    """The part of `measure` that gives synchrony."""
+    times, numbers = _sorted_spikes(times_s, electrodes, duration_s)
+    rates_hz, active_times, trains = _active_spikes(times, numbers, duration_s)
+    return Coactivity(active_times, trains, int((rates_hz > ACTIVE_ABOVE_HZ).sum()), duration_s)
+
+
+def _active_spikes(
+    times_s: NDArray[np.float64], numbers: NDArray[np.int32], duration_s: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int32]]:
+    """Each electrode's rate; and the active ones' spikes, with those numbered from 0."""
+    counts = np.zeros(numbers.max(initial=-1) + 1, np.int64)
+    for block in blocks(len(numbers)):
+        counts += np.bincount(numbers[block], minlength=len(counts))
+    rates_hz = counts / duration_s
+    active = rates_hz > ACTIVE_ABOVE_HZ
+    if (count := active.sum()) > MAX_ACTIVE_ELECTRODES:
+        raise InputError(f"{count} electrodes are active; allowed: up to {MAX_ACTIVE_ELECTRODES}")
+    if counts[~active].any():
+        kept = active[numbers]
+        times_s, numbers = times_s[kept], numbers[kept]
+    return rates_hz, times_s, (np.cumsum(active, dtype=np.int32) - 1)[numbers]
 
 
 def _sorted_spikes(

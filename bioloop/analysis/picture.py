@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure, SubFigure
+from numpy.typing import NDArray
 
 from bioloop.analysis.analyze import WellReport
 from bioloop.analysis.measures import ACTIVE_ABOVE_HZ
@@ -87,9 +88,15 @@ def _raster(axes: Axes, well: WellReport) -> None:
     )
 
 
+def _rates_hz(well: WellReport) -> NDArray[np.float64]:
+    """For every electrode that the file lists."""
+    rates_hz = well.activity.rates_hz
+    return np.pad(rates_hz, (0, len(well.recording.labels) - len(rates_hz)))
+
+
 def _array_map(axes: Axes, well: WellReport) -> None:
     positions, count = well.recording.positions_um, len(well.recording.labels)
-    rates_hz = np.pad(well.activity.rates_hz, (0, count - len(well.activity.rates_hz)))
+    rates_hz = _rates_hz(well)
     axes.set_title("Array map" if positions is not None else "Electrodes (no layout stored)")
     if positions is None:
         row, column = np.divmod(np.arange(count), np.ceil(np.sqrt(count)))
@@ -111,10 +118,10 @@ def _burst_profile(axes: Axes, well: WellReport) -> None:
     axes.set(title="Mean burst", xlabel="From onset (ms)", ylabel="Hz per active electrode")
     if not len(onsets_s):
         return _nothing(axes, "no bursts")
-    active = np.flatnonzero(well.activity.rates_hz > ACTIVE_ABOVE_HZ)
-    times_s = well.recording.times_s[well.counted & np.isin(well.recording.electrodes, active)]
+    active = _rates_hz(well) > ACTIVE_ABOVE_HZ
+    times_s = well.recording.times_s[well.counted & active[well.recording.electrodes]]
     counts = np.diff(times_s.searchsorted(onsets_s[:, None] + PROFILE_EDGES_S)).mean(axis=0)
-    rate_hz = counts / np.diff(PROFILE_EDGES_S) / len(active)
+    rate_hz = counts / np.diff(PROFILE_EDGES_S) / active.sum()
     axes.stairs(rate_hz, 1e3 * PROFILE_EDGES_S, fill=True, color=BURST)
     return None
 

@@ -62,7 +62,8 @@ def assemble(
         if outside > len(times) / 2:
             raise InputError(f"spikes run from {times[0]:g} to {times[-1]:g} s, outside {window}")
         notes = [*notes, f"{outside} spikes outside {window} are left out"]
-    pulses, _ = _on_recorded_time(np.sort(np.asarray(pulse_times_s, np.float64)), spans)
+        numbers = numbers[inside]
+    pulses, _ = _on_recorded_time(np.sort(np.asarray(pulse_times_s, np.float64), kind="stable"), spans)
 
     positions = None if positions_um is None else np.asarray(positions_um, np.float64)
     if positions is not None and not (
@@ -71,14 +72,7 @@ def assemble(
         positions = None
     duration_s = float(np.cumsum(np.diff(spans))[-1])
     return Recording(
-        well,
-        recorded_times,
-        numbers[inside],
-        tuple(labels),
-        positions,
-        duration_s,
-        pulses,
-        tuple(notes),
+        well, recorded_times, numbers, tuple(labels), positions, duration_s, pulses, tuple(notes)
     )
 
 
@@ -136,10 +130,12 @@ def _on_recorded_time(
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The sorted times within the spans, once those are laid end to end; and which they are."""
     inside = np.zeros(len(times_s), np.bool_)
-    pieces, elapsed_s = [], 0.0
+    recorded_s, filled, elapsed_s = np.empty(len(times_s)), 0, 0.0
     for start_s, end_s in spans_s:
-        piece = slice(times_s.searchsorted(start_s), times_s.searchsorted(end_s, "right"))
-        inside[piece] = True
-        pieces.append(times_s[piece] - start_s + elapsed_s)
-        elapsed_s += end_s - start_s
-    return np.concatenate(pieces), inside
+        first, last = times_s.searchsorted(start_s), times_s.searchsorted(end_s, "right")
+        inside[first:last] = True
+        piece = recorded_s[filled : filled + last - first]
+        np.subtract(times_s[first:last], start_s, out=piece)
+        piece += elapsed_s
+        filled, elapsed_s = filled + len(piece), elapsed_s + (end_s - start_s)
+    return recorded_s[:filled], inside

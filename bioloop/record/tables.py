@@ -42,7 +42,7 @@ SCHEMAS = {
     "timing": pa.schema({"tick": pa.int64()} | {f"{stage}_us": pa.float32() for stage in STAGES}),
 }
 STATUS_NAMES = [status.name.lower() for status in Status]
-_PURPOSE_NAMES = [purpose.name.lower() for purpose in Purpose]
+PURPOSE_NAMES = [purpose.name.lower() for purpose in Purpose]
 
 
 def batches(rows: dict[str, Any], origin_us: int) -> list[tuple[str, pa.RecordBatch]]:
@@ -61,7 +61,7 @@ def batches(rows: dict[str, Any], origin_us: int) -> list[tuple[str, pa.RecordBa
         if rows[key]:
             times_us, electrode, first_ua, *shape, purpose = zip(*rows[key], strict=True)
             columns = [seconds(times_us), electrode, np.negative(first_ua), *shape]
-            marks = [pa.array(_PURPOSE_NAMES).take(list(purpose)), [confirmed] * len(times_us)]
+            marks = [pa.array(PURPOSE_NAMES).take(list(purpose)), [confirmed] * len(times_us)]
             found.append(("pulses", columns + marks))
     if rows["spike_times_us"]:
         spike_times = seconds(np.frombuffer(rows["spike_times_us"], np.int64))

@@ -54,6 +54,10 @@ def looks_like_recording(path: Path) -> bool:
     return is_session(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir())
 
 
+def is_read_by_arrow(path: Path) -> bool:
+    return is_session(path) or (path.is_file() and _reader_name(path) == "table")
+
+
 def _reader_name(path: Path) -> str:
     if is_session(path):
         return "session"

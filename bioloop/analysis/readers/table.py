@@ -1,7 +1,7 @@
 """Tables with a row for each spike: plain ones, and Axion's spike lists with their wells."""
 
 import re
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bioloop.analysis.blocks import grouped
 from bioloop.analysis.readers import axion
 from bioloop.analysis.readers.cells import Columns, Refuse, load
 from bioloop.analysis.readers.heading import Heading, find_heading
@@ -56,16 +57,16 @@ def read(path: Path) -> list[Recording]:
         notes.append("a table has no recording window, so the duration is first to last spike")
 
     recordings = []
-    for well, members in zip(well_names, _groups(wells, len(well_names)), strict=True):
-        present = np.bincount(electrodes[members], minlength=len(labels)) > 0
+    for well, (own_times_s, own_electrodes) in grouped([(wells, times_s, electrodes)]):
+        present = np.bincount(own_electrodes, minlength=len(labels)) > 0
         names = [labels[index] for index in np.flatnonzero(present)]
         recordings.append(
             assemble(
-                times_s[members],
-                (np.cumsum(present, dtype=np.int32) - 1)[electrodes[members]],
+                own_times_s,
+                (np.cumsum(present, dtype=np.int32) - 1)[own_electrodes],
                 names,
                 window_s,
-                well=well or None,
+                well=well_names[well] or None,
                 positions_um=column_row_positions(names) if places else None,
                 notes=notes,
             )
@@ -99,11 +100,15 @@ def _spike_rows(text: bytes, heading: Heading) -> tuple[list[pa.ChunkedArray], R
             )
     if not pc.any(is_spike).as_py():
         raise InputError("the table has its headings but no spikes")
+    if pc.all(is_spike).as_py():
+        return columns.cells, refuse, 0
     return [cells.filter(is_spike) for cells in columns.cells], refuse, pc.sum(remark).as_py()
 
 
 def _words_alone(cells: pa.ChunkedArray, alone: pa.ChunkedArray) -> pa.ChunkedArray:
     """A line of prose, such as a footer. A lone number or label is half a spike, and is refused."""
+    if not pc.any(alone).as_py():
+        return alone
     return pc.and_(
         alone, pc.match_substring_regex(pc.if_else(alone, cells, ""), r"^#|^```|\pL{3}.* ")
     )
@@ -118,6 +123,8 @@ def _times(cells: pa.ChunkedArray, heading: Heading, refuse: Refuse) -> NDArray[
         value = cells[spike].as_py()
         refuse(spike, f"the time {value!r} is not a number" if value else "the time is missing")
     readings = [_numbers(cells, mark) for mark in marks]
+    if len(readings) == 1:
+        return readings[0]
     differing = np.flatnonzero(readings[0] != readings[-1])
     if len(differing) and (heading.per_second or 1) > 1:
         spike = int(differing[0])
@@ -138,8 +145,9 @@ def _marks(cells: pa.ChunkedArray) -> list[str]:
 
 
 def _numbers(cells: pa.ChunkedArray, mark: str) -> NDArray[np.float64]:
-    if mark == "." and not pc.any(pc.match_substring_regex(cells, f"[,{_GROUPING}]")).as_py():
-        return np.asarray(pc.cast(cells, pa.float64()))
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # Only thousands separators can be in the way.
+            return np.asarray(pc.cast(cells, pa.float64()))
     digits = pc.replace_substring_regex(cells, rf"[^-+\deE{mark}]", "")
     return np.asarray(pc.cast(pc.replace_substring(digits, mark, "."), pa.float64()))
 
@@ -173,8 +181,3 @@ def _numbered(labels: list[str]) -> tuple[list[str], NDArray[np.int32]]:
     names = sorted(set(labels), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     places = {name: place for place, name in enumerate(names)}
     return names, np.array([places[label] for label in labels], np.int32)
-
-
-def _groups(numbers: NDArray[np.int32], count: int) -> Iterator[NDArray[np.intp]]:
-    order = np.argsort(numbers.astype(np.uint16), kind="stable")  # A radix sort, at 16 bits.
-    return iter(np.split(order, np.cumsum(np.bincount(numbers, minlength=count))[:-1]))

@@ -34,7 +34,11 @@ def command(
     with console().status(Text(f"Analyzing {path.name}")) as status:
         from bioloop.analysis.analyze import analyze
         from bioloop.analysis.display import show
+        from bioloop.analysis.readers import is_read_by_arrow
+        from bioloop.worker import do_without_pandas
 
+        if is_read_by_arrow(path):
+            do_without_pandas()
         if picture:
             from bioloop.analysis.picture import draw, require_drawable
 
