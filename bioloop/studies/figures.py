@@ -2,6 +2,7 @@
 
 import base64
 import io
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bioloop.record.session import Session
+from bioloop.record.tables import PURPOSE_NAMES
 from bioloop.studies.groups import Condition
-from bioloop.studies.responses import PURPOSES, Evoked
+from bioloop.studies.responses import Evoked
 from bioloop.studies.scores import MEASURES, NAMES, Floats, Measure, Scores, bin_edges, shown
 
 BLUE, ORANGE, PURPLE, GREY, RED, GREEN = (
@@ -98,7 +100,8 @@ def rasters(session: Session) -> str:
     count = session.geometry.count
 
     def within(table: Any, start_s: float, end_s: float) -> Any:
-        first, last = table["time_s"].to_numpy().searchsorted([start_s, end_s])
+        times_s = table["time_s"]
+        first, last = (bisect_left(times_s, s, key=lambda t: t.as_py()) for s in (start_s, end_s))
         return table.slice(first, last - first)
 
     for axes, (title, window_s) in zip(panels, windows.items(), strict=True):
@@ -151,7 +154,7 @@ def responses(found: Evoked, wiring: dict[str, Any]) -> str:
 def dose(rows: Sequence[dict[str, Any]], limits: dict[str, float]) -> str:
     figure, (total, minute) = _panels(2, 2.6)
     names, below = [str(row["electrode"]) for row in rows], np.zeros(len(rows))
-    for purpose in PURPOSES:
+    for purpose in PURPOSE_NAMES:
         given_nc = np.array([row[f"{purpose}_nc"] for row in rows])
         if given_nc.any():
             total.bar(names, given_nc, bottom=below, color=PURPOSE_COLOURS[purpose], label=purpose)

@@ -10,10 +10,10 @@ from typing import Any
 
 from bioloop.errors import InputError
 from bioloop.record.manifest import MANIFEST
-from bioloop.record.session import Session, opened
+from bioloop.record.session import Progress, Session, opened, unwatched
 from bioloop.storage import culture_folder
 from bioloop.studies.groups import Findings, Member
-from bioloop.studies.methods import dish_of, game_of, has_earlier_weights
+from bioloop.studies.methods import dish_of, game_of, has_earlier_weights, replayed_source
 from bioloop.studies.sweep_file import assignment, flattened
 from bioloop.studies.sweep_index import INDEX, read_index
 
@@ -22,8 +22,8 @@ _INCIDENTAL = {
     "array", "culture", "control", "seed", "minutes", "start_from", "drift_check", "calibration",
     "limits",
 }  # fmt: skip
-# What says most about who learned comes first in a condition's name.
 REPLAYED = "replayed feedback"
+# What says most about who learned comes first in a condition's name.
 _LEADING = (
     "game", "dish", "control dish", "condition", REPLAYED, "ppo.decoder_ablation_mode", "frozen",
 )  # fmt: skip
@@ -38,13 +38,13 @@ class Gathered:
     """Each with its reason."""
 
 
-def gather(directories: Sequence[Path]) -> Gathered:
+def gather(directories: Sequence[Path], progress: Progress = unwatched) -> Gathered:
     """A sweep's own conditions, or else one for each distinct set of settings."""
     if len(directories) == 1 and (directories[0] / INDEX).is_file():
         index = read_index(directories[0])
         return Gathered(index.findings(directories[0]), index.missing(directories[0]))
     sessions, left_out = sessions_in(directories)
-    return Gathered(_by_settings(sessions), left_out)
+    return Gathered(_by_settings(members_of(sessions, progress)), left_out)
 
 
 def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
@@ -59,7 +59,7 @@ def sessions_in(directories: Sequence[Path]) -> tuple[list[Session], list[str]]:
             elif not session.tick_count:
                 left_out.append(f"{session.directory}: {_NEVER_PLAYED}")
             else:
-                sessions[identity] = Session(session.directory)
+                sessions[identity] = session
     if not sessions:
         raise InputError(f"there is nothing to report: {'; '.join(left_out)}")
     return list(sessions.values()), left_out
@@ -81,13 +81,14 @@ def _sessions_in(directory: Path, left_out: list[str]) -> list[Session]:
     raise InputError(f"{directory} is not a bioloop session or sweep, and holds no session")
 
 
-def members_of(sessions: Sequence[Session]) -> list[Member]:
+def members_of(sessions: Sequence[Session], progress: Progress = unwatched) -> list[Member]:
     """Spellings of one id are one culture, and a simulated dish with no id is its seed."""
-    members, cultures = [], dict[Path, str]()
+    members, cultures = list[Member](), dict[Path, str]()
     for session in sessions:
+        progress("Reading the sessions", len(members) / len(sessions))
         name = session.manifest["culture"] or session.manifest["array"]["name"]
         identity = culture_folder(name) if session.manifest["culture"] else Path(name)
-        members.append(Member.of(Session(session.directory), cultures.setdefault(identity, name)))
+        members.append(Member.of(session, cultures.setdefault(identity, name)))
     return members
 
 
@@ -103,8 +104,8 @@ def by_treatment(members: Sequence[Member], apart_from: str = "") -> dict[str, l
     return dict(zip(_names(list(treatments.values())), groups.values(), strict=True))
 
 
-def _by_settings(sessions: list[Session]) -> Findings:
-    groups, firsts, against = by_treatment(members_of(sessions)), dict[str, str](), {}
+def _by_settings(members: list[Member]) -> Findings:
+    groups, firsts, against = by_treatment(members), dict[str, str](), {}
     for name, group in groups.items():
         first = firsts.setdefault(group[0].game, name)
         against[name] = None if first == name else first
@@ -118,7 +119,7 @@ def _treatment(session: Session) -> Iterator[tuple[str, Any]]:
     # Each replaying session may have a source of its own.
     kept["feedback"] = settings["feedback"] | {"replay_from": None}
     yield from flattened(kept | {"driver": settings["driver"] if kind else {}})
-    yield REPLAYED, bool(settings["feedback"].get("replay_from"))
+    yield REPLAYED, bool(replayed_source(manifest))
     yield from flattened({"own": manifest["own_parts"]})
     yield "game", game_of(settings)
     yield "dish", kind[0] if kind else dish_of(session)

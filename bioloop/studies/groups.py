@@ -1,8 +1,8 @@
 """Sessions gathered into conditions, and conditions compared with the culture as the unit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from math import inf
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +11,7 @@ from typing import Any, Self
 import pyarrow.compute as pc
 
 from bioloop.record.session import Session
-from bioloop.studies.methods import counted, game_of, interference
+from bioloop.studies.methods import counted, game_of, interference, replayed_source
 from bioloop.studies.scores import MEASURES, NAMES, Measure, Scores, shown, usual_measure
 from bioloop.studies.statistics import MAX_CULTURES, POWER, Comparison, Estimate, compare, estimate
 
@@ -25,14 +25,14 @@ class Member:
     game: str
     scores: Scores
     facts: dict[str, Any]
+    statuses: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, session: Session, culture: str) -> Self:
+        session = session.only(ticks=["tick", "status", "reward"])
         manifest, scores = session.manifest, Scores.of(session)
-        statuses = {
-            row["values"]: row["counts"]
-            for row in pc.value_counts(session.ticks["status"]).to_pylist()
-        }
+        found = pc.value_counts(session.ticks["status"]).to_pylist()
+        statuses = Counter({row["values"]: row["counts"] for row in found})
         facts: dict[str, Any] = {
             "preset": manifest["preset"],
             "array": manifest["array"]["name"],
@@ -45,16 +45,17 @@ class Member:
             "balls": len(scores.series["hit_rate"].values),
             "episodes": len(scores.series["mean_score"].values),
             "ticks": session.ticks.num_rows,
-            "late_ticks": statuses.get("late", 0) + statuses.get("skipped", 0),
-            "lost_ticks": statuses.get("lost", 0),
-            "paused_ticks": statuses.get("paused", 0),
-            "refused_ticks": statuses.get("refused", 0),
+            "late_ticks": statuses["late"] + statuses["skipped"],
+            "lost_ticks": statuses["lost"],
+            "paused_ticks": statuses["paused"],
+            "refused_ticks": statuses["refused"],
             "updates": session.events_of("update").num_rows,
-            "replayed_feedback": bool(manifest["settings"]["feedback"].get("replay_from")),
+            "replayed_feedback": bool(replayed_source(manifest)),
             "changed_by_hand": " and ".join(interference(session)),
             "max_dose_nc": manifest.get("summary", {}).get("max_dose_nc"),
         }
-        return cls(session.directory, culture, game_of(manifest["settings"]), scores, facts)
+        game = game_of(manifest["settings"])
+        return cls(session.directory, culture, game, scores, facts, statuses)
 
 
 @dataclass(frozen=True)

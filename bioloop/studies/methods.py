@@ -112,7 +112,7 @@ def _controls(session: Session) -> list[str]:
     manifest, found = session.manifest, []
     if fed := _ABLATIONS.get(manifest["settings"]["ppo"]["decoder_ablation_mode"]):
         found.append(f"The decoder was given {fed} in place of the culture's response.")
-    if manifest["settings"]["feedback"].get("replay_from"):
+    if replayed_source(manifest):
         found.append("Feedback answered the events of another session, and not this game's.")
     if manifest["settings"]["fixed"]["encoder"] == "silent":
         found.append("No sensory pulses were sent, so the culture was told nothing of the game.")
@@ -149,6 +149,11 @@ def own_software(session: Session) -> list[str]:
 def has_earlier_weights(manifest: dict[str, Any]) -> bool:
     networks = any(_is_network(manifest, part) for part in ("encoder", "decoder"))
     return networks and "from" in manifest["pretraining"]
+
+
+def replayed_source(manifest: dict[str, Any]) -> str | None:
+    """The session whose feedback this one replayed."""
+    return manifest["settings"]["feedback"].get("replay_from") or None
 
 
 def interference(record: Session) -> list[str]:

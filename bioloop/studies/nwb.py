@@ -10,22 +10,33 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from hdmf.common import VectorIndex
 from pydantic import Field
 from pynwb import NWBHDF5IO, NWBFile
 from pynwb.file import Subject
 from pynwb.misc import Units
 
+from bioloop.analysis.blocks import grouped
 from bioloop.errors import InputError
 from bioloop.overrides import merge
-from bioloop.record.session import Session
+from bioloop.record.session import Progress, Session, unwatched
 from bioloop.settings import Settings, parse
 from bioloop.studies.methods import dish_of, game_of, methods, who_learned
 from bioloop.studies.notes import notes_on
-from bioloop.studies.nwb_tables import add_events, add_play, add_pulses, column, electrode_column
+from bioloop.studies.nwb_file import writing
+from bioloop.studies.nwb_tables import (
+    Pieces,
+    add_events,
+    add_play,
+    add_pulses,
+    column,
+    electrode_column,
+)
 
 # NWB's way to say "any age": a range with no upper end.
 UNKNOWN_AGE = "P0D/"
+_FIXED_BYTES = 2_000_000
 
 
 class Metadata(Settings):
@@ -58,10 +69,12 @@ def export_nwb(
     directory: str | os.PathLike[str],
     path: str | os.PathLike[str],
     metadata: Mapping[str, object] | None = None,
+    progress: Progress = unwatched,
 ) -> Export:
     """Write a session or calibration to a new file, which appears whole or not at all."""
     about = parse(Metadata, merge({}, metadata or {}))
-    session, target = Session(Path(directory).expanduser()), Path(path).expanduser().absolute()
+    session = Session(Path(directory).expanduser(), progress=progress)
+    target = Path(path).expanduser().absolute()
     if target.exists():
         raise InputError(f"{target} already exists; name a new file")
     spans_s = [(start, end) for start, end in session.recorded_spans_s if end > start]
@@ -70,18 +83,29 @@ def export_nwb(
     notes = notes_on(session)
     file = _described(session, about, notes)
     _add_electrodes(file, session, about.tissue)
-    _add_spikes(file, session, spans_s)
     for span_s in spans_s:
         file.add_epoch(*map(float, span_s), tags=["recorded"])
-    add_pulses(file, session)
-    add_events(file, session)
-    if session.manifest["kind"] == "session" and session.ticks.num_rows:
-        add_play(file, session)
-    _write(file, target)
-    counts = session.geometry.count, session.spikes.num_rows, session.pulses.num_rows
+    with writing(target, _most_bytes(session)) as io:
+        # Each large table is written before the next is read, so only one is in memory.
+        pulses = add_pulses(file, session)
+        _write(io, file, "Writing pulses", progress)
+        add_events(file, session)
+        if session.manifest["kind"] == "session" and session.tick_count:
+            add_play(file, session)
+            _write(io, file, "Writing ticks", progress)
+        spikes = _add_spikes(file, session, spans_s)
+        _write(io, file, "Writing spikes", progress)
+    counts = session.geometry.count, spikes, pulses
     trials = 0 if file.trials is None else len(file.trials)
     simulated = session.manifest["simulated"]
     return Export(target, *counts, trials, len(notes), session.stop_reason, simulated)
+
+
+def _most_bytes(session: Session) -> int:
+    """The file's size if nothing in it could be compressed."""
+    tick = 200 + 8 * session.geometry.count
+    row_bytes = {"spikes": 8, "pulses": 100, "events": 1000, "ticks": tick}
+    return _FIXED_BYTES + sum(size * session.row_count(key) for key, size in row_bytes.items())
 
 
 def _described(session: Session, about: Metadata, notes: list[str]) -> NWBFile:
@@ -145,16 +169,19 @@ def _add_electrodes(file: NWBFile, session: Session, tissue: str) -> None:
         )
 
 
-def _add_spikes(file: NWBFile, session: Session, spans_s: list[tuple[float, float]]) -> None:
-    count, electrodes = session.geometry.count, session.spikes["electrode"].to_numpy()
-    # numpy sorts 16-bit numbers in linear time.
-    by_electrode = np.argsort(electrodes.astype(np.uint16), kind="stable")
-    times_s = session.spikes["time_s"].to_numpy()[by_electrode]
+def _add_spikes(file: NWBFile, session: Session, spans_s: list[tuple[float, float]]) -> int:
+    """Returns how many there are."""
+    pieces = session.pieces("spikes")
+    pairs = ([piece[key].to_numpy() for key in ("electrode", "time_s")] for piece in pieces)
+    trains = {number: np.sort(times_s, kind="stable") for number, (times_s,) in grouped(pairs)}
+    count = session.geometry.count
+    last_spikes = np.cumsum([len(trains.get(number, ())) for number in range(count)])
+    times_s = Pieces(map(trains.pop, list(trains)), int(last_spikes[-1]), np.float64)
     rows = np.arange(count)
     ragged: list[tuple[Any, Any]] = [
         (
             column("spike_times", "Threshold crossings, in seconds", times_s),
-            np.bincount(electrodes, minlength=count).cumsum(),
+            last_spikes,
         ),
         (
             column("obs_intervals", "When it was recorded", np.tile(spans_s, (count, 1))),
@@ -165,7 +192,7 @@ def _add_spikes(file: NWBFile, session: Session, spans_s: list[tuple[float, floa
     columns = []
     for values, ends in ragged:
         index = VectorIndex(name=f"{values.name}_index", data=ends.astype(np.uint64), target=values)
-        columns += [values, index]
+        columns += [index, values]  # hdmf accepts `Pieces` only after their index.
     file.units = Units(
         name="units",
         id=rows,
@@ -173,18 +200,11 @@ def _add_spikes(file: NWBFile, session: Session, spans_s: list[tuple[float, floa
         description="One for each electrode: unsorted threshold crossings, artifacts included",
         resolution=1e-6,
     )
+    return len(times_s)
 
 
-def _write(file: NWBFile, path: Path) -> None:
-    partial = path.with_name(f".{os.getpid()}.partial.nwb")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with NWBHDF5IO(partial, "w") as io:
-            io.write(file)
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _write(io: NWBHDF5IO, file: NWBFile, stage: str, progress: Progress) -> None:
+    """Writes what is new in `file`."""
+    progress(stage, 0)
+    io.write(file)
+    pa.default_memory_pool().release_unused()

@@ -11,7 +11,7 @@ import numpy as np
 
 from bioloop.calibration.page import write_page
 from bioloop.errors import InputError
-from bioloop.record.session import Session
+from bioloop.record.session import Progress, Session, unwatched
 from bioloop.record.tables import STAGES
 from bioloop.studies import figures, rallies
 from bioloop.studies.controls.answers import answer
@@ -29,6 +29,10 @@ PathLike = str | os.PathLike[str]
 MAX_DETAILED = 4
 _MARK = b'<meta name="generator" content="bioloop report">'
 _DETAIL_TABLES = ("curves", "evoked", "timing", "dose")
+_DETAIL_COLUMNS = {
+    "ticks": ("time_s", "status"),
+    "pulses": ("time_s", "electrode", "amplitude_ua", "phase_us", "purpose", "confirmed"),
+}
 _TROUBLE = ("learner_failed", "feedback_cut", "refused", "lost", "array_notice")
 
 
@@ -54,7 +58,11 @@ def _results(findings: Findings, controls: list[Answers]) -> dict[str, list[dict
     return findings.tables() | by_period | tables_of(controls)
 
 
-def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = None) -> Report:
+def report(
+    directories: PathLike | Iterable[PathLike],
+    out: PathLike | None = None,
+    progress: Progress = unwatched,
+) -> Report:
     """Each directory is a session, a folder of sessions, or a sweep.
 
     The page goes to `out`: by default `report.html` in the one directory, or else here.
@@ -63,7 +71,7 @@ def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = No
     folders = [Path(directory).expanduser() for directory in given]
     if not folders:
         raise InputError("a report needs at least one session")
-    gathered = gather(folders)
+    gathered = gather(folders, progress)
     findings = gathered.findings
     if not findings.conditions:
         raise InputError(f"no run of the sweep in {folders[0]} has finished")
@@ -74,7 +82,8 @@ def report(directories: PathLike | Iterable[PathLike], out: PathLike | None = No
     members = [(c, member) for c in findings.conditions for member in c.members]
     firsts = [(condition, condition.members[0]) for condition in findings.conditions]
     chosen = members if len(members) <= MAX_DETAILED else firsts[:MAX_DETAILED]
-    details = [_detail(*one) for one in chosen]
+    details = [_detail(*one, progress) for one in chosen]
+    progress("Writing the report", 0)
     controls = [group for group in answer([member for _, member in members]) if group.controlled]
     tables = _results(findings, controls) | {
         name: [{"directory": str(d["member"].directory)} | row for d in details for row in d[name]]
@@ -131,10 +140,12 @@ def _account(condition: Condition) -> dict[str, Any]:
     return {"readings": readings, "methods": methods(Session(condition.members[0].directory))}
 
 
-def _detail(condition: Condition, member: Member) -> dict[str, Any]:
-    session = Session(member.directory)
+def _detail(condition: Condition, member: Member, progress: Progress) -> dict[str, Any]:
+    session = Session(member.directory, progress=progress).only(**_DETAIL_COLUMNS)
     manifest, scores = session.manifest, member.scores
-    wiring, found, dose = manifest["wiring"], evoked(session), dose_by_electrode(session)
+    # The dose comes first, so that its working copies are gone when the spikes are read.
+    wiring, dose, found = manifest["wiring"], dose_by_electrode(session), evoked(session)
+    progress("Drawing", 0)
     timing = _timing(session)
     return {
         "condition": condition,
@@ -143,7 +154,6 @@ def _detail(condition: Condition, member: Member) -> dict[str, Any]:
         "dish": dish_of(session),
         "days": len(session.recorded_spans_s),
         "notes": notes_on(session),
-        "statuses": Counter(session.ticks["status"].to_pylist()),
         "trouble": Counter(
             (event["kind"], event["detail"]) for event in session.events_of(*_TROUBLE).to_pylist()
         ),

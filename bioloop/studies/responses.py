@@ -1,5 +1,6 @@
 """What the sensory pulses evoked during play, and the charge that all pulses delivered."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bioloop.analysis.blocks import grouped, places_in
 from bioloop.record.session import Session, microseconds, wiring_from
-from bioloop.rig.signals import Purpose
+from bioloop.record.tables import PURPOSE_NAMES
+from bioloop.rig.geometry import MAX_ELECTRODES
 from bioloop.studies.scores import Floats
 
 LATENCY_BINS = 50
 # Under this many slots with a pulse, and as many without, a site's effect is left blank.
 MIN_SLOTS = 20
-_SPIKES_IN_A_PIECE = 1 << 21
-PURPOSES = tuple(purpose.name.lower() for purpose in Purpose)
 
 
 @dataclass(frozen=True)
@@ -31,43 +32,49 @@ class Evoked:
 
 def evoked(session: Session) -> Evoked:
     """From the slots that lie wholly in decoded ticks, so without feedback or lost spikes."""
-    wiring, count = wiring_from(session.manifest["wiring"]), session.geometry.count
+    wiring = wiring_from(session.manifest["wiring"])
     starts_us = _decoded_slots(session, wiring.slot_us)
-
-    def placed(table: Any, electrodes: tuple[int, ...]) -> list[NDArray[np.int64]]:
-        """The slot, the index in `electrodes` and the latency of each row that has them."""
-        columns = np.full(count, -1)
-        columns[list(electrodes)] = range(len(electrodes))
-        times_us, column = microseconds(table), columns[table["electrode"].to_numpy()]
-        slot = starts_us.searchsorted(times_us, "right") - 1
-        latency_us = times_us - np.append(starts_us, 0)[slot]
-        keep = (slot >= 0) & (column >= 0) & (latency_us < wiring.slot_us)
-        return [slot[keep], column[keep], latency_us[keep]]
-
-    def by_slot(slot: Any, column: Any, width: int) -> Any:
-        return sparse.csr_array((np.ones(len(slot)), (slot, column)), (len(starts_us), width))
-
-    slot, column, _ = placed(session.pulses, wiring.encoding)
-    sent = by_slot(slot, column, len(wiring.encoding))
-    edges_us, pulsed = np.linspace(0, wiring.slot_us, LATENCY_BINS + 1), sent.sum(1) > 0
-    classes = {"with pulses": pulsed, "without": ~pulsed}
-    spikes = {name: np.zeros(LATENCY_BINS) for name in classes}
+    grid = starts_us, wiring.slot_us
+    sent = np.zeros((len(starts_us), len(wiring.encoding)), np.uint8)
+    for slot, column, _ in _placed(session.pulses, wiring.encoding, *grid):
+        np.add.at(sent.ravel(), slot * sent.shape[1] + column, np.uint8(1))
+    pulsed, every_us = np.asarray(sent.any(1)), np.arange(wiring.slot_us)
+    is_counted = wiring.grid(0).counted(every_us)
+    # For each µs into the slot: the spikes in slots without pulses, and in those with.
+    by_latency = np.zeros(2 * wiring.slot_us)
     together, heard = np.zeros((sent.shape[1], len(wiring.readout))), np.zeros(len(wiring.readout))
-    for piece in session.spikes.to_batches(_SPIKES_IN_A_PIECE):
-        slot, column, latency_us = placed(piece, wiring.readout)
-        for name, chosen in classes.items():
-            spikes[name] += np.histogram(latency_us[chosen[slot]], edges_us)[0]
-        counted = wiring.grid(0).counted(latency_us)
-        counts = by_slot(slot[counted], column[counted], len(wiring.readout))
-        together += (sent.T @ counts).toarray()
-        heard += counts.sum(0)
+    for slot, column, latency_us in _placed(session.spikes, wiring.readout, *grid):
+        by_latency += np.bincount(2 * latency_us + pulsed[slot], minlength=len(by_latency))
+        if (counted := is_counted[latency_us]).any():
+            slot, column = slot[counted], column[counted]
+            counts = sparse.coo_array((np.ones(len(slot)), (column, slot - slot[0])))
+            together[:, : counts.shape[0]] += (counts @ sent[slot[0] : slot[-1] + 1]).T
+            heard += np.bincount(column, minlength=len(heard))
+    edges_us = np.linspace(0, wiring.slot_us, LATENCY_BINS + 1)
+    classes = {"with pulses": (pulsed, by_latency[1::2]), "without": (~pulsed, by_latency[::2])}
     watched_s = len(wiring.readout) * np.diff(edges_us) / 1e6
-    rates_hz = {
-        f"{slots:,} slots {name}": spikes[name] / slots / watched_s
-        for name, chosen in classes.items()
-        if (slots := int(chosen.sum())) >= MIN_SLOTS
-    }
+    rates_hz = {}
+    for name, (chosen, spikes) in classes.items():
+        if (slots := int(chosen.sum())) >= MIN_SLOTS:
+            by_bin = np.histogram(every_us, edges_us, weights=spikes)[0]
+            rates_hz[f"{slots:,} slots {name}"] = by_bin / slots / watched_s
     return Evoked(edges_us / 1000, rates_hz, _gains(sent, together, heard))
+
+
+def _placed(
+    table: pa.Table, electrodes: tuple[int, ...], starts_us: NDArray[np.int64], slot_us: int
+) -> Iterator[list[NDArray[np.int64]]]:
+    """Piece by piece: the slot, the index in `electrodes` and the latency of rows with them."""
+    columns = np.full(MAX_ELECTRODES, -1)
+    columns[list(electrodes)] = range(len(electrodes))
+    for piece in table.to_batches() if len(starts_us) else ():
+        column = columns[piece["electrode"].to_numpy()]
+        chosen = np.flatnonzero(column >= 0)
+        times_us = microseconds(piece)[chosen]
+        slot = places_in(starts_us, times_us, "right") - 1
+        latency_us = times_us - starts_us[slot]
+        keep = (slot >= 0) & (latency_us < slot_us)
+        yield [slot[keep], column[chosen[keep]], latency_us[keep]]
 
 
 def _decoded_slots(session: Session, slot_us: int) -> NDArray[np.int64]:
@@ -84,17 +91,17 @@ def _decoded_slots(session: Session, slot_us: int) -> NDArray[np.int64]:
     return np.concatenate([np.empty(0, np.int64), *starts_us])
 
 
-def _gains(sent: Any, together: Floats, heard: Floats) -> Floats:
+def _gains(sent: NDArray[np.uint8], together: Floats, heard: Floats) -> Floats:
     """Least squares over all sites at once, since they are pulsed together.
 
     `heard` is each electrode's counted spikes, and `together` those in slots that pulsed a site.
     """
-    slots, totals = sent.shape[0], sent.sum(0)
+    slots, totals = len(sent), sent.sum(0, np.float64)
     gains = np.full(together.shape, np.nan)
     varied = np.flatnonzero((totals >= MIN_SLOTS) & (totals <= slots - MIN_SLOTS))
     if len(varied):
         sent, means = sent[:, varied], totals[varied, None] / slots
-        among = (sent.T @ sent).toarray() - means * totals[varied]
+        among = np.einsum("ij,ik->jk", sent, sent, dtype=np.float64) - means * totals[varied]
         between = together[varied] - means * heard
         gains[varied] = np.linalg.lstsq(among, between)[0]
     return gains
@@ -102,26 +109,29 @@ def _gains(sent: Any, together: Floats, heard: Floats) -> Floats:
 
 def dose_by_electrode(session: Session) -> list[dict[str, Any]]:
     """First-phase charge, as the limits count it. Unconfirmed pulses count as delivered."""
-    pulses, rows = session.pulses, []
-    times_us, electrodes = microseconds(pulses), pulses["electrode"].to_numpy()
-    amplitudes_ua = np.abs(pulses["amplitude_ua"].to_numpy())
-    purposes = pc.index_in(pulses["purpose"], pa.array(PURPOSES)).to_numpy()
-    charges_nc = amplitudes_ua * pulses["phase_us"].to_numpy() / 1000
+    rows = []
     mornings_us = np.array([start_s for start_s, _ in session.recorded_spans_s[1:]]) * 1e6
-    for electrode in np.unique(electrodes).tolist():
-        mine = np.flatnonzero(electrodes == electrode)
-        at_us, given_nc = times_us[mine], charges_nc[mine]
+    pieces = (_charges(piece) for piece in session.pulses.to_batches())
+    for electrode, (at_us, amplitudes_ua, given_nc, purposes) in grouped(pieces):
         total_nc = np.append(0, given_nc.cumsum())
         minute_nc = total_nc[1:] - total_nc[at_us.searchsorted(at_us - 60_000_000, "right")]
-        by_purpose_nc = np.bincount(purposes[mine], given_nc, len(PURPOSES)).tolist()
+        by_purpose_nc = np.bincount(purposes, given_nc, len(PURPOSE_NAMES)).tolist()
         rows.append(
-            {"electrode": electrode, "pulses": len(mine)}
-            | {f"{name}_nc": nc for name, nc in zip(PURPOSES, by_purpose_nc, strict=True)}
+            {"electrode": electrode, "pulses": len(at_us)}
+            | {f"{name}_nc": nc for name, nc in zip(PURPOSE_NAMES, by_purpose_nc, strict=True)}
             | {
-                "max_amplitude_ua": float(amplitudes_ua[mine].max()),
+                "max_amplitude_ua": float(amplitudes_ua.max()),
                 "max_phase_nc": float(given_nc.max()),
                 "max_minute_nc": float(minute_nc.max()),
                 "max_day_nc": float(np.bincount(mornings_us.searchsorted(at_us), given_nc).max()),
             }
         )
     return rows
+
+
+def _charges(pulses: pa.RecordBatch) -> list[NDArray[Any]]:
+    amplitudes_ua = np.abs(pulses["amplitude_ua"].to_numpy())
+    charges_nc = amplitudes_ua * pulses["phase_us"].to_numpy() / 1000
+    purposes = pc.index_in(pulses["purpose"], pa.array(PURPOSE_NAMES)).to_numpy().astype(np.uint8)
+    electrodes = pulses["electrode"].to_numpy()
+    return [electrodes, microseconds(pulses), amplitudes_ua, charges_nc, purposes]

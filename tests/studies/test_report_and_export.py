@@ -6,6 +6,7 @@ import re
 import shutil
 from importlib.util import find_spec
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pynwb
@@ -27,6 +28,7 @@ from bioloop.studies.responses import dose_by_electrode, evoked
 
 CULTURE, NOTE = "=dish <i>7</i>", "medium changed <script>alert(1)</script> at 37 °C"
 LOST = range(20, 25)
+IN_TIME_ORDER = "units/spike_times", "intervals/stimulation_pulses/stop_time"
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +105,9 @@ def rows_of(path):
 
 
 def test_a_report_stands_alone_and_agrees_with_the_summary(played, tmp_path):
-    done = report(played.directory, tmp_path / "one.html")
+    stages = []
+    done = report(played.directory, tmp_path / "one.html", lambda stage, _: stages.append(stage))
+    assert (stages[0], stages[-1]) == ("Reading the sessions", "Writing the report")
     page, tables = done.path.read_text(), {path.stem: rows_of(path) for path in done.tables}
     assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert page.count("<img") == 4
@@ -129,7 +133,7 @@ def test_dose_is_by_the_day_and_by_any_minute(played):
 
 
 def test_a_planted_response_is_found_at_its_place_and_latency(played, tmp_path, monkeypatch):
-    monkeypatch.setattr("bioloop.studies.responses._SPIKES_IN_A_PIECE", 101)
+    monkeypatch.setattr("bioloop.record.session._PIECE_ROWS", 101)
     session = bioloop.load_session(played.directory)
     site, target = session.manifest["wiring"]["encoding"][1], session.manifest["wiring"]["readout"]
     pulses = session.pulses.filter(column(session.pulses, "electrode") == site)
@@ -163,6 +167,41 @@ def test_the_end_of_a_record_can_be_read_alone(played, tmp_path):
     wanted = (column(whole, "time_s") >= 20).sum()
     assert wanted <= ending.num_rows < min(wanted + 100, whole.num_rows)
     assert ending.equals(whole.slice(whole.num_rows - ending.num_rows))
+
+
+def test_rows_written_late_give_the_same_results_in_pieces_of_any_size(
+    played, tmp_path, monkeypatch
+):
+    def late(table):
+        rows = np.arange(table.num_rows)
+        return table.take(np.r_[rows[:50], rows[90:700], rows[50:90], rows[700:]])
+
+    def results(place):
+        session, stages = Session(place), []
+        path = export_nwb(place, tmp_path / f"{place.name}.nwb", None, lambda *s: stages.append(s))
+        with h5py.File(path.path) as file:
+            stored = [file[name][:].tolist() for name in IN_TIME_ORDER]
+        figures = bioloop.analyze(place).wells[0].activity.summary()
+        doses = [row["max_minute_nc"] for row in dose_by_electrode(session)]
+        return stages, (stored, figures, doses, np.nan_to_num(evoked(session).gains).tolist())
+
+    _, expected = results(played.directory)
+    monkeypatch.setattr("bioloop.record.session._PIECE_ROWS", 300)
+    monkeypatch.setattr("bioloop.analysis.blocks.BLOCK_SPIKES", 501)
+    stages, found = results(copied(played, tmp_path / "late", spikes=late, pulses=late))
+    assert found == expected
+    shares = [done for stage, done in stages if stage == "Reading spikes"]
+    assert 0 < shares[0] < shares[-1] <= 1
+
+
+def test_a_record_that_grows_is_read_alike_twice(played, tmp_path):
+    place = copied(played, tmp_path / "running")
+    whole = (place / "spikes.arrow").read_bytes()
+    (place / "spikes.arrow").write_bytes(whole[: len(whole) // 2])
+    session = Session(place)
+    rows = session.row_count("spikes")
+    (place / "spikes.arrow").write_bytes(whole)
+    assert 0 < rows == session.spikes.num_rows < Session(place).spikes.num_rows
 
 
 @pytest.mark.parametrize(
@@ -242,6 +281,16 @@ def test_bad_input_is_named_and_nothing_is_overwritten(played, tmp_path):
         with pytest.raises(bioloop.InputError, match=cause):
             call()
     assert mine.read_text() == "my own page"
+
+
+def test_an_export_that_would_not_fit_is_refused(played, tmp_path, monkeypatch):
+    whole = export_nwb(played.directory, tmp_path / "a.nwb").path
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=whole.stat().st_size - 1)
+    whole.unlink()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    with pytest.raises(bioloop.Fault, match="MB free"):
+        export_nwb(played.directory, whole)
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("make", [killed, without_balls, "calibration"])

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish
+from bioloop.cli.output import JsonOption, finish
+from bioloop.cli.working import working
 
 
 def command(
@@ -25,11 +26,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write a record as NWB: electrodes, spikes, pulses, trials, the game and notes."""
-    with console().status("Exporting"):
+    with working("Loading") as progress:
         from bioloop.overrides import apply
         from bioloop.studies.nwb import export_nwb
 
-        done = export_nwb(directory, nwb, apply({}, assignments or []))
+        done = export_nwb(directory, nwb, apply({}, assignments or []), progress)
     counts = (f"{key} {getattr(done, key):,}" for key in ("spikes", "pulses", "trials", "notes"))
     text = (
         f"Exported {'a simulated' if done.simulated else 'a live'} record "

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from bioloop.cli.output import JsonOption, console, finish
+from bioloop.cli.output import JsonOption, finish
+from bioloop.cli.working import working
 
 
 def command(
@@ -20,11 +21,13 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page on a session or a group, with its tables as CSV."""
-    with console().status("Writing the report"):
+    with working("Loading") as progress:
         from bioloop.studies.display import show_findings
         from bioloop.studies.report import report
+        from bioloop.worker import do_without_pandas
 
-        done = report(directories, out)
+        do_without_pandas()
+        done = report(directories, out, progress)
     lines = [f"Left out: {why}" for why in done.left_out]
     lines += [f"Report: {done.path}", f"Tables: {done.tables[0].parent}"]
     finish(done.summary(), as_json, lambda shown: show_findings(done.findings, lines, shown))

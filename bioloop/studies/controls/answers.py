@@ -14,7 +14,13 @@ from bioloop.studies.controls.findings import Answers, Finding, Sample
 from bioloop.studies.controls.stored import Interval, Run, Volleys, load_runs
 from bioloop.studies.gathering import REPLAYED, by_treatment
 from bioloop.studies.groups import Member
-from bioloop.studies.methods import counted, gave_feedback, own_software, trained_networks
+from bioloop.studies.methods import (
+    counted,
+    gave_feedback,
+    own_software,
+    replayed_source,
+    trained_networks,
+)
 from bioloop.studies.scores import Measure, usual_measure
 
 Runs = Mapping[Path, Sequence[Run]]
@@ -37,10 +43,8 @@ def answer_for(
         by_culture[member.culture] += runs[member.directory]
     every = [run for own in by_culture.values() for run in own]
     sessions = [Session(member.directory) for member in members]
-    trained, own = (
-        next(filter(None, map(trained_networks, sessions)), []),
-        own_software(sessions[0]),
-    )
+    trained = next(filter(None, map(trained_networks, sessions)), [])
+    own = own_software(sessions[0])
     measure = measure or usual_measure([member.scores for member in members])
     found = Contrasts.of(by_culture, measure)
     frozen = not own and not any(member.facts["updates"] for member in members)
@@ -157,8 +161,7 @@ def _design_caveats(members: Sequence[Member], sessions: Sequence[Session]) -> I
             "Every culture had the two kinds of feedback in the same order, so an effect of the "
             "day cannot be told from one of feedback. Swap the order in half of them."
         )
-    feedbacks = [session.manifest["settings"]["feedback"] for session in sessions]
-    sources = [source for feedback in feedbacks if (source := feedback.get("replay_from"))]
+    sources = [source for one in sessions if (source := replayed_source(one.manifest))]
     if len(set(sources)) < len(sources):
         yield (
             f"{len(sources)} sessions replay the feedback of {len(set(sources))}, so its amount, "
