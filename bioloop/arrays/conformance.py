@@ -73,7 +73,7 @@ class Bench:
             reply = self.receive()
             if reply.status is not Status.LATE:
                 expect(reply.status is not Status.REFUSED, f"a safe command: {reply.reason}")
-                return list(map(capabilities.rounded, pulses))
+                return capabilities.all_rounded(pulses)
         raise Nonconformance(f"{ATTEMPTS} commands with ample notice were all reported late")
 
     def delivered(self) -> list[Pulse]:

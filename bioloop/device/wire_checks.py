@@ -96,7 +96,7 @@ class RawHost:
         first_us = now_us + capabilities.min_lead_us + SPARE_LEAD_US
         times_us = range(first_us, first_us + count * SPACING_US, SPACING_US)
         pulses = [self._shape._replace(time_us=time_us) for time_us in times_us]
-        return now_us, list(map(capabilities.rounded, pulses))
+        return now_us, capabilities.all_rounded(pulses)
 
     def deliver(self, now_us: int, pulses: Sequence[Pulse], *, acknowledge: bool = True) -> Report:
         command = self.command(now_us, pulses[-1].time_us + SPACING_US, pulses)

@@ -35,7 +35,7 @@ class Array:
         self._dropped = None
         if command.pulses:
             capabilities = self.driver.info.capabilities
-            pulses = list(map(capabilities.rounded, command.pulses))
+            pulses = capabilities.all_rounded(command.pulses)
             now_us = self.driver.now_us()
             if now_us + capabilities.min_lead_us > command.start_us:
                 self._dropped = Status.LATE, "the command was ready after its window began"
@@ -60,7 +60,7 @@ class Array:
         device = self.driver.info.capabilities
         if not device.armed_sites:
             return
-        shapes = list(map(device.rounded, shapes))
+        shapes = device.all_rounded(shapes)
         if not len({shape.electrode for shape in shapes}) == len(shapes) <= device.armed_sites:
             raise InputError(
                 f"array {self.info.name} stores one pulse each for up to {device.armed_sites} "

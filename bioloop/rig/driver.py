@@ -11,7 +11,7 @@ from bioloop.errors import InputError
 from bioloop.rig.clock import Interrupted
 from bioloop.rig.geometry import Geometry
 from bioloop.rig.limits import Limits
-from bioloop.rig.signals import Command, Pulse, Reply
+from bioloop.rig.signals import Command, Pulse, Reply, pulse_from
 from bioloop.storage import Claim
 
 DEFAULT_LEAD_US = 5_000
@@ -60,18 +60,24 @@ class Capabilities:
         return self.most_sites is not None and self.most_sites < 4
 
     def rounded(self, pulse: Pulse) -> Pulse:
-        """The pulse as the device will deliver it. NaN and infinity come out as NaN."""
-        time_us, electrode, first_ua, first_us, second_ua, second_us, purpose = pulse
-        per_ua, phase_us = 1 / self.current_step_ua, self.phase_step_us
-        return Pulse(
-            time_us + -time_us % self.time_step_us,
-            electrode,
-            -((0.5 - first_ua * per_ua) // 1) / per_ua,
-            (first_us + phase_us // 2) // phase_us * phase_us,
-            (0.5 + second_ua * per_ua) // 1 / per_ua,
-            (second_us + phase_us // 2) // phase_us * phase_us,
-            purpose,
-        )
+        return self.all_rounded([pulse])[0]
+
+    def all_rounded(self, pulses: Sequence[Pulse]) -> list[Pulse]:
+        """As the device will deliver them. NaN and infinity come out as NaN."""
+        step_us, per_ua, phase_us = self.time_step_us, 1 / self.current_step_ua, self.phase_step_us
+        half_us = phase_us // 2
+        return [
+            pulse_from((
+                time_us + -time_us % step_us,
+                electrode,
+                -((0.5 - first_ua * per_ua) // 1) / per_ua,
+                (first_us + half_us) // phase_us * phase_us,
+                (0.5 + second_ua * per_ua) // 1 / per_ua,
+                (second_us + half_us) // phase_us * phase_us,
+                purpose,
+            ))
+            for time_us, electrode, first_ua, first_us, second_ua, second_us, purpose in pulses
+        ]  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The safety gate: every pulse passes it, on the host and again on the device."""
 
-from collections import defaultdict, deque
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from bioloop.rig.signals import Command, Pulse
 MINUTE_US = 60_000_000
 # Charge is summed in whole femtocoulombs, so that hours of adding and expiring never drift.
 FC_PER_NC = 1_000_000
+_LONG_AGO_US = -(2**62)
 
 
 class Refusal(NamedTuple):
@@ -22,16 +24,14 @@ class Refusal(NamedTuple):
         return f"{self.limit}: {self.detail}"
 
 
-class _ElectrodeDose:
-    """What one electrode has been given: in the last minute, and in the session."""
+class _Book(NamedTuple):
+    """One electrode's recent pulses, and its charge in the session up to each.
 
-    __slots__ = ("free_at_us", "minute_fc", "recent", "session_fc")
+    The first entry is always over a minute old.
+    """
 
-    def __init__(self) -> None:
-        self.recent: deque[tuple[int, int]] = deque()
-        self.minute_fc = 0
-        self.session_fc = 0
-        self.free_at_us = -MINUTE_US
+    times_us: list[int]
+    totals_fc: list[int]
 
 
 class Gate:
@@ -47,8 +47,8 @@ class Gate:
         self.allowed_until_us: float = float("inf")
         """Where the day's allowance ends, as far as it has been written to the dose ledger."""
         self._usable = frozenset(geometry.usable)
-        self._doses: defaultdict[int, _ElectrodeDose] = defaultdict(_ElectrodeDose)
-        self._leased_until_us = -MINUTE_US
+        self._books: defaultdict[int, _Book] = defaultdict(lambda: _Book([_LONG_AGO_US], [0]))
+        self._leased_until_us = self._forgot_at_us = -MINUTE_US
         self._interval_us = round(1e6 / limits.pulse_rate_hz)
         self._minute_fc = round(limits.dose_per_minute_nc * FC_PER_NC)
         self._session_fc = round(limits.dose_per_session_nc * FC_PER_NC)
@@ -61,8 +61,8 @@ class Gate:
 
     def dose_nc(self) -> dict[int, float]:
         """First-phase charge admitted so far, by electrode."""
-        doses = list(self._doses.items())
-        return {number: dose.session_fc / FC_PER_NC for number, dose in doses if dose.session_fc}
+        totals_fc = {number: book.totals_fc[-1] for number, book in list(self._books.items())}
+        return {number: total / FC_PER_NC for number, total in totals_fc.items() if total}
 
     def admit(self, command: Command, now_us: int) -> Refusal | None:
         """Book the command's dose, or return why it may not be delivered and book nothing."""
@@ -72,13 +72,18 @@ class Gate:
         refusal = self._check_lease(command, now_us) or self._check_length(pulses)
         if refusal:
             return refusal
+        # A command gives an electrode one shape many times over.
+        charge_fc_of: dict[tuple[float, ...], int] = {}
         charges_fc = []
         for pulse in pulses:
-            if refusal := self.check_pulse(pulse):
-                return refusal
-            charges_fc.append(round(abs(pulse.first_ua) * pulse.first_us * 1000))
+            if (charge_fc := charge_fc_of.get(shape := pulse[1:])) is None:
+                if refusal := self.check_pulse(pulse):
+                    return refusal
+                charge_fc = charge_fc_of[shape] = round(abs(pulse.first_ua) * pulse.first_us * 1000)
+            charges_fc.append(charge_fc)
         if refusal := self._book(pulses, charges_fc):
             return refusal
+        self._forget(command.start_us)
         self._leased_until_us = command.end_us
         self.last_pulse_us = pulses[-1].time_us
         if self.first_pulse_us is None:
@@ -136,35 +141,33 @@ class Gate:
         return None
 
     def _book(self, pulses: Sequence[Pulse], charges_fc: list[int]) -> Refusal | None:
-        # Totals are staged per electrode, so that a refusal leaves the books as they were.
-        staged: dict[int, list[int]] = {}
-        for pulse, charge_fc in zip(pulses, charges_fc, strict=True):
+        """A refusal leaves the books as they were."""
+        limits, books = self.limits, self._books
+        for booked, pulse in enumerate(pulses):
             time_us, electrode = pulse[0], pulse[1]
-            dose = self._doses[electrode]
-            free_at_us, minute_fc, session_fc, expired = staged.get(electrode) or (
-                dose.free_at_us, dose.minute_fc, dose.session_fc, 0,
-            )  # fmt: skip
-            recent = dose.recent
-            while expired < len(recent) and recent[expired][0] <= time_us - MINUTE_US:
-                minute_fc -= recent[expired][1]
-                expired += 1
-            if time_us < free_at_us:
-                limit = self.limits.pulse_rate_hz
-                return Refusal("pulse rate", f"electrode {electrode} would pass {limit:g} Hz")
-            if minute_fc + charge_fc > self._minute_fc:
-                limit = self.limits.dose_per_minute_nc
-                return Refusal("minute dose", f"electrode {electrode} would pass {limit:g} nC")
-            if session_fc + charge_fc > self._session_fc:
-                limit = self.limits.dose_per_session_nc
-                return Refusal("session dose", f"electrode {electrode} would pass {limit:g} nC")
-            staged[electrode] = [
-                time_us + self._interval_us, minute_fc + charge_fc, session_fc + charge_fc, expired,
-            ]  # fmt: skip
-        for electrode, totals in staged.items():
-            dose = self._doses[electrode]
-            dose.free_at_us, dose.minute_fc, dose.session_fc, expired = totals
-            for _ in range(expired):
-                dose.recent.popleft()
-        for pulse, charge_fc in zip(pulses, charges_fc, strict=True):
-            self._doses[pulse[1]].recent.append((pulse[0], charge_fc))
+            times_us, totals_fc = books[electrode]
+            total_fc = totals_fc[-1] + charges_fc[booked]
+            a_minute_ago_fc = totals_fc[bisect_right(times_us, time_us - MINUTE_US) - 1]
+            if time_us < times_us[-1] + self._interval_us:
+                limit, most = "pulse rate", f"{limits.pulse_rate_hz:g} Hz"
+            elif total_fc - a_minute_ago_fc > self._minute_fc:
+                limit, most = "minute dose", f"{limits.dose_per_minute_nc:g} nC"
+            elif total_fc > self._session_fc:
+                limit, most = "session dose", f"{limits.dose_per_session_nc:g} nC"
+            else:
+                times_us.append(time_us)
+                totals_fc.append(total_fc)
+                continue
+            for earlier in pulses[:booked]:
+                for column in books[earlier.electrode]:
+                    column.pop()
+            return Refusal(limit, f"electrode {electrode} would pass {most}")
         return None
+
+    def _forget(self, admitted_us: int) -> None:
+        """Once a second, drop the pulses that no later one's minute can hold."""
+        if admitted_us - self._forgot_at_us >= MINUTE_US // 60:
+            self._forgot_at_us = admitted_us
+            for times_us, totals_fc in self._books.values():
+                old = bisect_right(times_us, admitted_us - MINUTE_US) - 1
+                del times_us[:old], totals_fc[:old]

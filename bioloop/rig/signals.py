@@ -1,7 +1,8 @@
 """What goes to an array and what comes back. All times are whole µs on the array's clock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +47,18 @@ class Pulse(NamedTuple):
     purpose: Purpose
 
 
+pulse_from: Callable[[tuple[int, int, float, int, float, int, Purpose]], Pulse]
+pulse_from = partial(tuple.__new__, Pulse)
+"""`Pulse(*fields)` in half the time, for what the loop does to every pulse."""
+
+
 def biphasic(
     time_us: int, electrode: int, amplitude_ua: float, phase_us: int, purpose: Purpose
 ) -> Pulse:
     """A balanced pulse, negative phase first."""
-    return Pulse(time_us, electrode, -amplitude_ua, phase_us, amplitude_ua, phase_us, purpose)
+    return pulse_from(
+        (time_us, electrode, -amplitude_ua, phase_us, amplitude_ua, phase_us, purpose)
+    )
 
 
 class Spikes(NamedTuple):
