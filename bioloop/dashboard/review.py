@@ -20,7 +20,7 @@ class Review(Observer):
         self._record, self._address, self._beside = record, address, beside or Observer()
         self._period_s = record.manifest["period_us"] / 1e6
         self._duration_s = record.tick_count * self._period_s
-        self._next_s, self._done = 0.0, 0.0
+        self._next_s, self._stage, self._done = 0.0, "", 0.0
 
     def __enter__(self) -> Self:
         self.link = Link(self._address)
@@ -33,8 +33,8 @@ class Review(Observer):
 
     def preparing(self, stage: str, done: float) -> None:
         self._beside.preparing(stage, done)
-        if done >= self._done + 0.01:
-            self._done = done
+        if stage != self._stage or done >= self._done + 0.01:
+            self._stage, self._done = stage, done
             self.link.tell("stage", [stage, done])
         self.link.hear()
         if self.link.stop_wanted:

@@ -1,6 +1,7 @@
 """Opens a record, finished or not."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -35,6 +36,18 @@ def microseconds(table: pa.Table) -> NDArray[np.int64]:
     """A table's `time_s` as the whole µs that it was recorded in."""
     times_us: NDArray[np.int64] = np.rint(table["time_s"].to_numpy() * 1e6).astype(np.int64)
     return times_us
+
+
+def spikes_of(table: pa.Table) -> Spikes:
+    return Spikes(microseconds(table), table["electrode"].to_numpy())
+
+
+def between(table: pa.Table, start_s: float, end_s: float) -> pa.Table:
+    """The rows in [start_s, end_s) of a table in time order. Nothing is copied."""
+    first, last = (
+        bisect_left(table["time_s"], at_s, key=pa.DoubleScalar.as_py) for at_s in (start_s, end_s)
+    )
+    return table.slice(first, last - first)
 
 
 def wiring_from(stored: dict[str, Any]) -> Wiring:
@@ -104,7 +117,7 @@ class Session:
         return self.read("timing")
 
     def spike_arrays(self) -> Spikes:
-        return Spikes(microseconds(self.spikes), self.spikes["electrode"].to_numpy())
+        return spikes_of(self.spikes)
 
     def events_of(self, *kinds: str) -> pa.Table:
         return self.events.filter(pc.is_in(self.events["kind"], pa.array(kinds)))
