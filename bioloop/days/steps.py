@@ -169,17 +169,16 @@ class Steps:
 
         self._observer.preparing("Writing the report", 0)
         folders = [session.directory for session in self._played_before(step)]
-        return report(folders, self._sitting.directory / REPORT).path.name
+        return report(folders, self._sitting.directory / REPORT, self._observer.preparing).path.name
 
     def _export(self, step: Step, export: Export) -> str:
         from bioloop.studies.nwb import export_nwb
 
         sessions = self._played_before(step)
         paths = [session.directory.with_suffix(".nwb") for session in sessions]
-        for done, (session, path) in enumerate(zip(sessions, paths, strict=True)):
-            self._observer.preparing("Exporting", done / len(paths))
+        for session, path in zip(sessions, paths, strict=True):
             if not path.exists():
-                export_nwb(session.directory, path, export.metadata)
+                export_nwb(session.directory, path, export.metadata, self._observer.preparing)
         return ", ".join(path.name for path in paths)
 
     def _played_before(self, step: Step) -> list[Session]:

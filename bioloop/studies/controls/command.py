@@ -100,7 +100,7 @@ def answer_after_running(
         if runs[-1].stop_reason != "completed":
             break
     ending = (runs[-1].stop_reason, runs[-1].stop_detail) if runs else ("completed", "")
-    groups = answer(members_of(sessions), chosen[measure])
+    groups = answer(members_of(sessions, options.observer.preparing), chosen[measure])
     return Controls(groups, left_out, round(sum(run.minutes for run in runs), 4), *ending)
 
 
