@@ -146,6 +146,12 @@ def test_the_minute_rolls():
     assert offer(array, [pulse()], 1_000_000).status is Status.OK
 
 
+def test_the_minute_is_still_exact_once_old_pulses_are_forgotten():
+    array = rig(Limits(dose_per_minute_nc=0.9))
+    statuses = [offer(array, [pulse()], 7_000_000).status for _ in range(27)]
+    assert [status is Status.OK for status in statuses] == 3 * ([True] * 3 + [False] * 6)
+
+
 def test_a_lease_is_short_on_time_and_used_once():
     array = rig()
     command = Command(0, LEAD_US, TICK_US, 0, [pulse(LEAD_US)])
