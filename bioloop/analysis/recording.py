@@ -63,7 +63,8 @@ def assemble(
             raise InputError(f"spikes run from {times[0]:g} to {times[-1]:g} s, outside {window}")
         notes = [*notes, f"{outside} spikes outside {window} are left out"]
         numbers = numbers[inside]
-    pulses, _ = _on_recorded_time(np.sort(np.asarray(pulse_times_s, np.float64), kind="stable"), spans)
+    pulses = np.sort(np.asarray(pulse_times_s, np.float64), kind="stable")
+    pulses, _ = _on_recorded_time(pulses, spans)
 
     positions = None if positions_um is None else np.asarray(positions_um, np.float64)
     if positions is not None and not (
