@@ -82,6 +82,10 @@ CASES = {
     "analyze": Case("analyze {hours} --picture a.png", "bioloop.analyze({hours!r})"),
     "report": Case("report {hours} --out a.html", "bioloop.report({hours!r}, 'a.html')"),
     "export": Case("export {hours} --nwb a.nwb", "bioloop.export_nwb({hours!r}, 'a.nwb')"),
+    "load-live": Case(None, "s = bioloop.load_session({live!r}); s.ticks, s.pulses, s.spikes"),
+    "analyze-live": Case("analyze {live} --picture a.png"),
+    "report-live": Case("report {live} --out a.html"),
+    "export-live": Case("export {live} --nwb a.nwb"),
     "serve": Case(
         "serve --array sim:mature --listen tcp://127.0.0.1:0 --set driver.probe_file={probe}",
         ready="Listening on",

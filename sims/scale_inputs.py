@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from bioloop.storage import culture_folder
@@ -43,6 +44,10 @@ class Inputs(dict):
         if self._folder.name != "large":
             return self["record"]
         return _made_apart(_write_ten_times, path, self._record_of("usual"))
+
+    def live(self, path):
+        """`hours` as real time writes it, which is slower to read."""
+        return _made_apart(_write_tick_by_tick, path, self["hours"])
 
     def probe(self, path):
         return _made_apart(_write_probe, path, self["side"])
@@ -119,6 +124,22 @@ def _write_ten_times(path, source):
                 ]
                 file.write_table(pa.table(columns, table.schema), 10_000)
     _rewrite(path / "session.json", rows={k: 10 * n for k, n in record.manifest["rows"].items()})
+
+
+def _write_tick_by_tick(path, source):
+    import pyarrow as pa
+
+    from bioloop.record.session import Session
+
+    record = Session(_linked(source, path))
+    starts_s = record.ticks["time_s"].to_numpy()
+    for name in ("ticks", "pulses", "spikes"):
+        (rows,) = record.read(name).combine_chunks().to_batches()
+        edges = [0, *rows["time_s"].to_numpy().searchsorted(starts_s[1:]).tolist(), len(rows)]
+        (path / f"{name}.arrow").unlink()
+        with pa.ipc.new_stream(str(path / f"{name}.arrow"), rows.schema) as file:
+            for first, last in pairwise(edges):
+                file.write_batch(rows[first:last])
 
 
 def _bioloop(home, *arguments):

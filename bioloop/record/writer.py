@@ -17,14 +17,16 @@ SYNC_INTERVAL_S = 0.5
 
 def _write(channel: Channel) -> None:
     directory = Path(os.fsdecode(channel.take(None)))
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    written, manifest = dict.fromkeys(SCHEMAS, 0), read_manifest(directory)
+    # Real time's batches are small: compressing saves a fifth, and triples writing and reading.
+    compression = "zstd" if manifest["array"]["virtual_time"] else None
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     files = {name: pa.OSFile(str(directory / f"{name}.arrow"), "wb") for name in SCHEMAS}
     streams = {
         name: pa.ipc.new_stream(files[name], SCHEMAS[name], options=options) for name in files
     }
     for name, stream in streams.items():
         stream.write_batch(pa.RecordBatch.from_pylist([], SCHEMAS[name]))
-    written, manifest = dict.fromkeys(SCHEMAS, 0), read_manifest(directory)
     channel.post({"rows": written}, wait=True)
     synced_at_s, last = time.monotonic(), False
     while not last:
