@@ -32,6 +32,7 @@ class Dose:
     """By electrode."""
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
     array: str = ""
+    """Empty unless it is live."""
 
     def packed(self) -> bytes:
         return json.dumps({"format_version": VERSION} | vars(self)).encode()
@@ -88,6 +89,11 @@ def read_doses(folder: Path) -> list[Dose]:
             raise _damaged(path) from None
         require_version(version, VERSION, path)
     return doses
+
+
+def is_live(culture_id: str) -> bool:
+    """Whether a host under this BIOLOOP_HOME has stimulated it on a live array."""
+    return any(dose.array for dose in read_doses(dose_folder(culture_id)))
 
 
 def read_bouts(path: Path) -> list[Bout]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from bioloop import overrides
 from bioloop.arrays.registry import DriverRequest, open_driver
 from bioloop.device.agent import Agent
-from bioloop.device.dose_files import Span, named_ledger, spans_at_home, unnamed_ledger
+from bioloop.device.dose_files import Span, is_live, named_ledger, spans_at_home, unnamed_ledger
 from bioloop.device.guarded import GuardedArray
 from bioloop.device.usage import say
 from bioloop.errors import InputError
@@ -79,6 +79,11 @@ def _ledgers(info: ArrayInfo, culture: str | None) -> tuple[Path | None, list[Sp
     """The agent's own, and what the others under this BIOLOOP_HOME hold."""
     if info.virtual_time or (info.simulated and culture is None):
         return None, []
+    if info.simulated and culture is not None and is_live(culture):
+        raise InputError(
+            f"culture {culture!r} is live, but array {info.name} is simulated, and would use up "
+            "its minutes; use another culture id"
+        )
     own = unnamed_ledger(info.name) if culture is None else named_ledger(culture)
     return own, spans_at_home(culture, info.name)
 

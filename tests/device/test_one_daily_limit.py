@@ -104,6 +104,17 @@ def test_giving_or_leaving_out_the_id_starts_no_new_day(agent, gave, then, now, 
         assert array.ledger.minutes_used(0) == pytest.approx(used, abs=0.1)
 
 
+def test_a_simulated_agent_cannot_spend_a_live_cultures_minutes(agent):
+    def simulated(_request):
+        return metronome_driver(fast=False, simulated=True)
+
+    had_directly(1, minutes_ago=30)
+    with pytest.raises(bioloop.InputError, match=r"'A' is live, but array .* is simulated"):
+        agent("A", simulated)
+    with agent("B", simulated) as array:
+        assert array.ledger.minutes_used(array.now_us()) == 0
+
+
 def test_another_host_is_told_of_the_day_before_its_first_pulse(agent, gave, tmp_path):
     with using_home(tmp_path / "device"):
         gave("A", 4, minutes_ago=60)
