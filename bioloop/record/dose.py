@@ -16,6 +16,8 @@ from bioloop.storage import write_atomically
 __all__ = ["DAY_S", "Dose", "DoseLedger"]
 
 DAY_S = 86_400
+# An agent counts a second or so more than the host for every step of an ordinary day.
+_WORTH_A_REMARK_MINUTES = 0.5
 
 
 class DoseLedger:
@@ -77,8 +79,12 @@ class DoseLedger:
     def used_elsewhere(self) -> str:
         """A remark to follow `minutes_used`, if some of them are in no record here."""
         minutes = length_us(self._elsewhere, round((self.now_s() - DAY_S) * 1e6)) / MINUTE_US
-        remark = f" ({minutes:.1f} by a device agent's count, as from another host or the bridge)"
-        return remark if minutes >= 0.05 else ""
+        if minutes < _WORTH_A_REMARK_MINUTES:
+            return ""
+        return (
+            f" ({minutes:.1f} by a device agent's count, as from another host, the bridge, or an "
+            "earlier dish if the agent had no --culture or the wrong one)"
+        )
 
     def require(self, minutes: float, limits: Limits, after_minutes: float = 0) -> None:
         left = max(0, self.minutes_left(limits) - after_minutes)

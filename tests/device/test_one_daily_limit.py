@@ -104,6 +104,15 @@ def test_giving_or_leaving_out_the_id_starts_no_new_day(agent, gave, then, now, 
         assert array.ledger.minutes_used(0) == pytest.approx(used, abs=0.1)
 
 
+def test_only_minutes_that_no_record_explains_are_remarked_on(gave):
+    gave("A", 2, minutes_ago=30)
+    assert "earlier dish" in DoseLedger("A").used_elsewhere()
+    had_directly(1.8, minutes_ago=30.1)
+    ledger = DoseLedger("A")
+    assert ledger.minutes_used() > 1.9
+    assert not ledger.used_elsewhere()
+
+
 def test_a_simulated_agent_cannot_spend_a_live_cultures_minutes(agent):
     def simulated(_request):
         return metronome_driver(fast=False, simulated=True)
