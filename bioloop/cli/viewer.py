@@ -83,7 +83,9 @@ def _picture(now: dict[str, Any], lines: list[tuple[str, str]]) -> RenderableTyp
     mark = (
         Text(" SIMULATED ", "black on cyan") if now["simulated"] else Text(" LIVE ", "white on red")
     )
-    return Group(Text.assemble(mark, f" {now['array']}   ", ("Ctrl-C stops", "dim")), whole)
+    title = Text.assemble(mark, f" {now['array']}   ", ("Ctrl-C stops", "dim"))
+    # The cursor waits on an empty line: after a full one, an echoed ^C would push the view up.
+    return Group(title, whole, "")
 
 
 def _show(channel: Channel, live: Live) -> None:
