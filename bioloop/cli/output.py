@@ -30,7 +30,13 @@ def console(*, stderr: bool = True) -> "Console":
 def ask(question: str) -> bool:
     """On standard error, so that `--json` keeps standard output to itself."""
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    answer = ""
+    try:
+        answer = sys.stdin.readline()
+    finally:
+        if not answer.endswith("\n"):  # Ctrl-C and Ctrl-D leave the cursor on the question's line.
+            print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")
 
 
 def leave_after(stop_reason: str, detail: str) -> None:

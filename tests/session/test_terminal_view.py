@@ -1,10 +1,13 @@
 """The terminal view, on a real pseudo-terminal."""
 
+import io
 import os
 import pty
 import select
 import subprocess
 import sys
+
+from bioloop.cli.output import ask
 
 STUCK = """
 from bioloop.cli.viewer import TerminalView
@@ -42,3 +45,9 @@ def test_the_view_keeps_still_while_a_question_is_open():
     os.close(ours)
     os.close(theirs)
     assert shown.endswith(awaited) and not drawn_over and child.returncode == 0
+
+
+def test_a_question_left_with_ctrl_d_is_declined_and_its_line_ended(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    assert not ask("Stimulate?")
+    assert capsys.readouterr().err == "Stimulate? [y/N] \n"
