@@ -43,7 +43,7 @@ def compare(record: Session, again: Session, plan: Plan) -> Replay:
     tables, count = [each.only(pulses=_PULSE_COLUMNS).pulses for each in (record, again)], 0
     # A simulated day at a time, since sorting takes several copies.
     later_days_s = [start_s for start_s, _ in record.recorded_spans_s[1:]]
-    for day_s in pairwise([-np.inf, *later_days_s, np.inf] if len(starts_us) else []):
+    for day_s in pairwise([-np.inf, *later_days_s, np.inf]):
         recorded, planned = (between(table, *day_s) for table in tables)
         was, now = certain(_at_planned_times(recorded, planned, timing_us)), certain(planned)
         difference = difference or _first_difference("pulse", was, now, _PULSE_COLUMNS, count)
@@ -68,7 +68,7 @@ def _at_planned_times(recorded: pa.Table, planned: pa.Table, timing_us: int) -> 
 
 def _doubtful_ticks(ticks: pa.Table, plan: Plan, timing_us: int) -> NDArray[np.bool_]:
     doubtful: NDArray[np.bool_] = pc.is_in(ticks["status"], pa.array(["late", "lost"])).to_numpy()
-    if timing_us and len(doubtful):
+    if timing_us:
         # A rig marks the tick in which a pulse fell, a lead after its command's.
         doubtful = doubtful | pc.equal(ticks["status"], "skipped").to_numpy()
         reach = plan.lead_us // plan.period_us + 2

@@ -137,6 +137,8 @@ def replay(
     stored = record.manifest
     if stored.get("kind") != "session":
         raise InputError(f"{directory} is a {stored.get('kind')}; only play can be replayed")
+    if not record.ticks.num_rows:
+        raise InputError(f"{directory} stopped before its first tick; there is nothing to replay")
     planned = {field.name: stored[field.name] for field in fields(Plan)}
     plan = replace(Plan(**planned), wiring=wiring_from(stored["wiring"]))
     settings, own = parse(SessionSettings, stored["settings"]), OwnParts(**own_parts)

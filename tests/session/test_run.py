@@ -116,6 +116,13 @@ def test_replay_matches_and_notices_a_changed_record(learned, tmp_path):
     assert "tick 700: action" in finished.stdout
 
 
+def test_a_record_killed_before_its_first_tick_has_nothing_to_replay(learned, tmp_path):
+    manifest = {key: value for key, value in learned[1].manifest.items() if key != "rows"}
+    (tmp_path / "session.json").write_text(json.dumps(manifest | {"stop_reason": None}))
+    with pytest.raises(bioloop.InputError, match="before its first tick"):
+        bioloop.replay(tmp_path)
+
+
 def test_resume_goes_on_with_the_weights_settings_and_dish(learned):
     earlier, record = learned
     summary, resumed = quick_run(1, base={}, array=None, frozen=False, resume=record.directory)
