@@ -2,7 +2,6 @@
 
 import base64
 import io
-from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -14,7 +13,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bioloop.record.session import Session
+from bioloop.record.session import Session, between
 from bioloop.record.tables import PURPOSE_NAMES
 from bioloop.studies.groups import Condition
 from bioloop.studies.responses import Evoked
@@ -99,13 +98,8 @@ def rasters(session: Session) -> str:
     figure, panels = _panels(len(windows), 3.9, sharey=True)
     count = session.geometry.count
 
-    def within(table: Any, start_s: float, end_s: float) -> Any:
-        times_s = table["time_s"]
-        first, last = (bisect_left(times_s, s, key=lambda t: t.as_py()) for s in (start_s, end_s))
-        return table.slice(first, last - first)
-
     for axes, (title, window_s) in zip(panels, windows.items(), strict=True):
-        spikes, pulses = within(session.spikes, *window_s), within(session.pulses, *window_s)
+        spikes, pulses = between(session.spikes, *window_s), between(session.pulses, *window_s)
         layers = [(spikes, "#1f2933")] + [
             (pulses.filter(pulses["purpose"].to_numpy() == purpose), colour)
             for purpose, colour in PURPOSE_COLOURS.items()
@@ -115,9 +109,9 @@ def rasters(session: Session) -> str:
             width = 0.5 if table is spikes else 1.2
             axes.plot(*places, "|", color=colour, markersize=max(0.5, 170 / count), mew=width)
         for kind, colour in (("hit", GREEN), ("miss", RED), ("episode_end", BLUE)):
-            at_s = within(session.events_of(kind), *window_s)["time_s"].to_numpy()
+            at_s = between(session.events_of(kind), *window_s)["time_s"].to_numpy()
             axes.plot(at_s, np.full(len(at_s), 1.03 * count), "v", color=colour)
-        drawn = within(ticks, *window_s)
+        drawn = between(ticks, *window_s)
         lost_s = drawn["time_s"].to_numpy()[drawn["status"].to_numpy() == "lost"]
         axes.broken_barh([(at_s, period_s) for at_s in lost_s], (-1, count + 1), color="#f6c9c6")
         axes.set(xlim=window_s, ylim=(-1, 1.06 * count), title=title, xlabel="seconds")
