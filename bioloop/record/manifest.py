@@ -28,7 +28,9 @@ def versions() -> dict[str, str]:
 
 
 def check_unused(out: Path) -> None:
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    """A folder counts as empty if a command was killed in it before it had stored anything."""
+    stored = (path for path in out.glob("*") if not any(map(path.match, (".lock", ".*.partial"))))
+    if out.exists() and (not out.is_dir() or any(stored)):
         raise InputError(f"{out} already exists and is not an empty folder; name a new one")
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):

@@ -177,3 +177,12 @@ def test_damaged_or_newer_files_are_refused(trained, tmp_path):
     (tmp_path / checkpoint.CHECKPOINT).write_bytes(content)
     with pytest.raises(InputError, match="numbers have changed"):
         train(resume=tmp_path, steps=1)
+
+
+def test_a_run_killed_before_its_first_checkpoint_can_start_again(tmp_path):
+    for name in (".lock", ".checkpoint.safetensors.77.partial", ".notes"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="not an empty folder"):
+        train(tmp_path, steps=64, seed=1, settings=SMALL)
+    (tmp_path / ".notes").unlink()
+    assert train(tmp_path, steps=64, seed=1, settings=SMALL)["steps"] >= 64
