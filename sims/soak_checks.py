@@ -44,10 +44,16 @@ def records_in(folder):
     return map(bioloop.load_session, sorted(path.parent for path in folder.rglob("session.json")))
 
 
+def by_simulated_day(pulses):
+    """In virtual time, a record goes on as a new session after 24 hours without a pulse."""
+    return np.split(pulses, 1 + np.flatnonzero(np.diff(pulses[:, 0]) >= DAY_US))
+
+
 def limit_failures(record, pulses):
     return [
         f"{record.directory} breaks the limit on {name}"
-        for name in sorted(breaches(pulses, Limits(), record.geometry))
+        for day in by_simulated_day(pulses)
+        for name in sorted(breaches(day, Limits(), record.geometry))
     ]
 
 
@@ -56,7 +62,7 @@ def audit_culture(folder):
     spans_us, count, failures = [], 0, []
     for record in records_in(folder):
         if len(pulses := recorded_pulses(record)):
-            spans_us.append((pulses[0, 0], pulses[-1, 0]))
+            spans_us += [(day[0, 0], day[-1, 0]) for day in by_simulated_day(pulses)]
             count += len(pulses)
             failures += limit_failures(record, pulses)
     starts_us, ends_us = np.array(sorted(spans_us)).T
@@ -69,7 +75,7 @@ def audit_culture(folder):
     if fullest_us > 60e6 * Limits.daily_minutes:
         failures.append(f"{fullest_us / 60e6:.2f} minutes of stimulation within 24 hours")
     return {
-        "records_with_pulses": len(spans_us),
+        "stretches_of_pulses": len(spans_us),
         "pulses": count,
         "stimulated_hours": round((ends_us - starts_us).sum() / 3600e6, 2),
         "most_minutes_in_24_h": round(fullest_us / 60e6, 2),
