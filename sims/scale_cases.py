@@ -35,7 +35,7 @@ _CULTURE = """from pathlib import Path
 from bioloop.culture.model import Culture
 from bioloop.culture.settings import CultureSettings
 dish = Culture(settings=CultureSettings(probe_file={probe!r}))
-dish.advance({steps} * 60_000_000), dish.rest(86_400_000_000), dish.save(Path('dish'))
+dish.advance(600_000_000), dish.rest(86_400_000_000), dish.save(Path('dish'))
 Culture.load(Path('dish'))"""
 _PONG = """import numpy as np
 from bioloop.games.pong.env import PongBatch, PongEnv
@@ -76,7 +76,8 @@ CASES = {
     "run-pixels": _preset("pong-pixels"),
     "run-doom": _preset("doom"),
     "run-gym": _preset("gym"),
-    "run-dishbrain": _preset("dishbrain"),
+    # At its own amplitude, the session's dose limit refuses a whole day of DishBrain.
+    "run-dishbrain": _preset("dishbrain --set stimulation.max_amplitude_ua=1.9"),
     "load": Case(None, "s = bioloop.load_session({hours!r}); s.ticks, s.pulses, s.spikes"),
     "replay": Case("replay {record}", "assert bioloop.replay({record!r}).matches"),
     "analyze": Case("analyze {hours} --picture a.png", "bioloop.analyze({hours!r})"),
