@@ -7,7 +7,7 @@ import numpy as np
 from audit import recorded_pulses
 from pynwb import NWBHDF5IO
 from safetensors.numpy import load_file
-from soak_checks import limit_failures
+from soak_checks import by_simulated_day, limit_failures
 
 import bioloop
 from bioloop.agent import checkpoint as agent_checkpoint
@@ -34,7 +34,8 @@ def open_record(path):
     if len(pulses):
         doses = DoseLedger(record.manifest["culture"]).doses.values()
         booked_s = sum(d.end_s - d.start_s for d in doses if Path(d.record) == record.directory)
-        assert booked_s + 1e-3 >= np.ptp(pulses[:, 0]) / 1e6, "the ledger has less than was given"
+        given_s = sum(np.ptp(day[:, 0]) for day in by_simulated_day(pulses)) / 1e6
+        assert booked_s + 1e-3 >= given_s, "the ledger has less than was given"
     if record.manifest["kind"] == "session":
         for version in record.ticks["weights_version"].unique().to_pylist():
             assert version_path(record.directory, version).exists(), f"no weights {version}"
